@@ -1,0 +1,42 @@
+"""The three ways in which a command ends early, and the wording that their messages share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class BadInput(ValueError):
+    """Something that the user gave must change; the message says what. Exit code 2."""
+
+
+class RunFailure(RuntimeError):
+    """A run could not go on, for a cause that the message names. Exit code 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run. Exit code 128 plus the signal's number."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__()
+        self.exit_code = 128 + signal_number
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, led by a space; empty if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def missing_extra(extra: str, purpose: str) -> BadInput:
+    return BadInput(
+        f"{purpose} needs the '{extra}' extra. In the project's folder, run: pip install '.[{extra}]'"
+    )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error
