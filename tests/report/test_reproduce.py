@@ -1,0 +1,186 @@
+"""`reproduce`: with a stand-in for `train` where processes are the subject, and once with the real one."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.report import fake_train
+from tests.report.folders import read_csv
+from tf2rl_ports.cli.main import main
+from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.parallel.processes import child_environment
+from tf2rl_ports.report import Report, jobs, reproduce
+from tf2rl_ports.report.overrides import Overrides
+from tf2rl_ports.run.config.statements import read_file
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    monkeypatch.setattr(jobs, "TRAINEE", fake_train.__name__)
+    monkeypatch.delenv(jobs.THREADS, raising=False)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes a second, and has its own tests."""
+    monkeypatch.setattr(Report, "write", lambda report, out: [out])
+
+
+def call_of(folder):
+    return json.loads((folder / "call.json").read_text())
+
+
+def test_every_seed_gets_its_flags_its_ports_bindings_and_a_share_of_the_cores(
+    tmp_path, fake, undrawn, monkeypatch
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(7), raising=False)
+    flags = ["--steps", "1e3", "--env", "A-v1", "--workers", "3", "--devices", "all"]
+    bindings = ["-p", "dqn.batch_size = 64", "-p", "adam.epsilon=1"]
+    assert (
+        main(["reproduce", "dqn", "ddpg", "--seeds=2", "--jobs=2", f"--out={tmp_path}", *flags, *bindings])
+        == 0
+    )
+
+    calls = {folder.name: call_of(folder) for folder in tmp_path.glob("*-seed?")}
+    shared = ["--steps=1000", "--env=A-v1", "--workers=3", "--devices=all"]
+    assert calls["dqn-default-seed1"]["arguments"] == [
+        *("train", "dqn", "--seed=1", f"--out={tmp_path / 'dqn-default-seed1'}", *shared),
+        *("--gin_param=dqn.batch_size = 64", "--gin_param=adam.epsilon=1"),
+    ]
+    assert calls["ddpg-default-seed0"]["arguments"][4:] == [*shared, "--gin_param=adam.epsilon=1"]
+    assert [call["threads"] for call in calls.values()] == ["3"] * 4
+
+
+def test_a_thread_count_that_the_user_chose_stands(monkeypatch):
+    monkeypatch.delenv(jobs.THREADS, raising=False)
+    assert (jobs.thread_share(1), jobs.thread_share(10_000)) == ({}, {jobs.THREADS: "1"})
+    monkeypatch.setenv(jobs.THREADS, "5")
+    assert jobs.thread_share(2) == {}
+
+
+def test_a_file_for_several_ports_is_split(tmp_path):
+    both = tmp_path / "both.gin"
+    both.write_text(
+        "import os\nrate = 0.5\ndqn.a = {'k': [@s/f(), %rate], 2: (1,)}\nddpg.a = 1\ns/f.b = 'x'\n"
+    )
+    (flag,) = Overrides([both], [], ["dqn", "ddpg"]).arguments("dqn", tmp_path)
+    copy = Path(flag.removeprefix("--gin_file="))
+
+    def contents(path):
+        return [{**vars(statement), "place": None} for statement in read_file(path)]
+
+    assert contents(copy) == [item for item in contents(both) if item.get("owner") != "ddpg"]
+
+
+def test_failed_seeds_stop_nobody_and_a_rerun_takes_them_up(tmp_path, fake, monkeypatch, capsys):
+    command = ["reproduce", "dqn", "--seeds=4", f"--out={tmp_path}"]
+    monkeypatch.setenv("FATES", "crash finish kill finish")
+    assert main(command) == 1
+    printed = capsys.readouterr()
+    assert "dqn-default-seed0: ZeroDivisionError" in printed.err
+    assert "dqn-default-seed2: it was killed by SIGKILL" in printed.err
+    assert "report.html" in printed.out
+    assert read_csv(tmp_path / "report-scores.csv")[0]["per_seed"] == "1:1 3:3"
+
+    monkeypatch.setenv("FATES", "finish finish finish finish")
+    assert main(command) == 0
+    assert read_csv(tmp_path / "report-scores.csv")[0]["per_seed"] == "0:0 1:1 2:2 3:3"
+    assert "Traceback" in (tmp_path / "logs" / "dqn-default-seed0.log").read_text()
+
+
+def test_a_refusal_is_bad_input_and_said_once(tmp_path, fake, monkeypatch):
+    monkeypatch.setenv("FATES", "refuse refuse")
+    with pytest.raises(BadInput) as raised:
+        reproduce("dqn", seeds=2, out=tmp_path)
+    assert str(raised.value).splitlines()[1:] == [
+        "dqn-default-seed0, dqn-default-seed1: It differs:",
+        "  a = 1",
+    ]
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_a_refused_folder_stays_out_of_the_report_and_a_crash_outranks_it(
+    tmp_path, fake, undrawn, monkeypatch
+):
+    reproduce("dqn", seeds=1, out=tmp_path)
+    monkeypatch.setenv("FATES", "refuse finish crash")
+    reports = []
+    with pytest.raises(RunFailure, match="2 of 3 runs"):
+        reproduce("dqn", seeds=3, out=tmp_path, on_report=lambda report, page: reports.append(report))
+    assert [run.seed for run in reports[0].groups[0].runs] == [1]
+
+
+@pytest.mark.parametrize(
+    ("presets", "options", "message"),
+    [
+        (["dqn", "dqn/cartpol"], {}, "Did you mean dqn/cartpole"),
+        (["dqn", "DQN"], {}, "the same folders"),
+        ([], {}, "at least one preset"),
+        (["dqn"], {"seeds": 0}, "--seeds must be at least 1"),
+        (["dqn"], {"jobs": -1}, "--jobs must be at least 1"),
+        (["dqn"], {"bindings": "a3c.t_max = 5"}, "is for a3c"),
+        (["dqn"], {"bindings": "dqn.a = ["}, "never closed"),
+        (["dqn"], {"gin_file": "missing.gin"}, "Cannot read"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(tmp_path, presets, options, message):
+    with pytest.raises(BadInput, match=message):
+        reproduce(presets, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_a_signal_lets_the_running_seeds_save_and_starts_no_more(tmp_path, number, code):
+    script = (
+        "import sys; from tf2rl_ports.report import jobs; from tf2rl_ports.cli.main import main;"
+        f"jobs.TRAINEE = {fake_train.__name__!r}; sys.exit(main())"
+    )
+    command = [sys.executable, "-c", script, "reproduce", "dqn", "--seeds=3", "--jobs=2", f"--out={tmp_path}"]
+    folders = [tmp_path / f"dqn-default-seed{seed}" for seed in range(2)]
+    with subprocess.Popen(command, env=child_environment({"FATES": "wait wait wait"})) as parent:
+        try:
+            wait_for(lambda: all((folder / "call.json").exists() for folder in folders))
+            parent.send_signal(number)
+            assert parent.wait(60) == code
+        finally:
+            parent.kill()
+    if number == signal.SIGKILL:
+        wait_for(lambda: all(has_ended(call_of(folder)["pid"]) for folder in folders))
+    assert all(has_ended(call_of(folder)["pid"]) and (folder / "saved").exists() for folder in folders)
+    assert not (tmp_path / "logs" / "dqn-default-seed2.log").exists()
+
+
+def test_a_real_training(tmp_path):
+    report = reproduce("dqn/cartpole", seeds=1, steps=300, out=tmp_path, bindings="dqn.batch_size = 7")
+    (run,) = report.groups[0].runs
+    assert (run.folder.name, run.status, run.settings["dqn.batch_size"]) == (
+        "dqn-cartpole-seed0",
+        "finished",
+        "7",
+    )
+    assert run.returns.sum() == run.episodes_at[-1] > 0  # CartPole pays 1 a step.
+    assert report.comparisons[0].original.key == "dqn/cartpole"
+    assert read_csv(tmp_path / "report-scores.csv")[0]["at"] == "300"

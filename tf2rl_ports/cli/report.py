@@ -1,0 +1,94 @@
+"""The `report` and `reproduce` commands."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tf2rl_ports.cli.arguments import add_bindings, count
+
+if TYPE_CHECKING:
+    from tf2rl_ports.report import Report
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    summary = "curves and tables of runs, beside the TF1 originals and published results"
+    parser = commands.add_parser("report", help=summary, description=f"Writes {summary}.")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a folder that holds some")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE.html",
+        help="the page; a PNG and CSV files go beside it (default: %(default)s)",
+    )
+    _add_report_flags(parser)
+    parser.set_defaults(handler=_report)
+
+    parser = commands.add_parser(
+        "reproduce",
+        help="train every seed of some presets, then report",
+        description="Trains every seed of some presets, then reports. The same command, run again, "
+        "continues. The flags from --steps on are passed to train; a binding under one port's name goes to "
+        "that port's presets only.",
+    )
+    parser.add_argument("presets", nargs="+", metavar="PRESET", help="such as dqn/cartpole; or a .gin file")
+    parser.add_argument("--seeds", type=count, default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs"),
+        metavar="DIR",
+        help="for the runs, their logs and report.html (default: %(default)s)",
+    )
+    parser.add_argument("--jobs", type=count, default=1, metavar="N", help="runs at a time (default: 1)")
+    _add_report_flags(parser)
+    parser.add_argument("--steps", type=count, metavar="N", help="agent steps of each run")
+    parser.add_argument("--env", metavar="ID", help="another environment")
+    parser.add_argument("--workers", type=count, metavar="N", help="threads, environments or actors")
+    parser.add_argument("--devices", metavar="N|all", help="devices of each run")
+    parser.add_argument(
+        "--gin_file", action="append", default=[], metavar="FILE", help="a gin file to apply (repeatable)"
+    )
+    add_bindings(parser)
+    parser.set_defaults(handler=_reproduce)
+
+
+def _add_report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--title", help="the page's heading")
+    parser.add_argument(
+        "--last_episodes",
+        type=count,
+        metavar="N",
+        help="score each seed by its last N training episodes (default: those of the last tenth of the run)",
+    )
+
+
+def _report(args: argparse.Namespace) -> None:
+    from tf2rl_ports.report import Report
+
+    report = Report(args.runs, title=args.title, last_episodes=args.last_episodes)
+    _show(report, report.write(args.out)[0])
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    from tf2rl_ports.report import reproduce
+
+    reproduce(
+        args.presets,
+        seeds=args.seeds,
+        out=args.out,
+        jobs=args.jobs,
+        steps=args.steps,
+        env=args.env,
+        workers=args.workers,
+        devices=args.devices,
+        gin_file=args.gin_file,
+        bindings=args.bindings,
+        title=args.title,
+        last_episodes=args.last_episodes,
+        on_report=_show,
+    )
+
+
+def _show(report: "Report", page: Path) -> None:
+    print(f"{report}\n\nThe report is {page}, with PNG and CSV files beside it.")

@@ -1,0 +1,161 @@
+"""Draws comparisons. It leaves pyplot alone, so it needs no display and changes no notebook's state."""
+
+import io
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from tf2rl_ports.report.comparison import Comparison, Panel
+from tf2rl_ports.report.groups import Group, split_by
+from tf2rl_ports.report.measures import LENGTH, Curve
+from tf2rl_ports.report.published import Published
+
+# The first five are from Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#6f4bb8", "#17a5b8", "#8c564b")
+PUBLISHED_STYLES = (("#7a5c00", "s"), ("#6b2d5c", "^"), ("#2f5d50", "D"))
+INK, GREY = "#22272e", "#6a737d"
+WIDTH, ROW_HEIGHT, LEGEND_LINE = 10.5, 3.7, 0.22  # Inches.
+LOG_RATIO = 12  # Spans that differ by more than this factor get a logarithmic axis.
+
+Legend = dict[str, tuple[Artist, ...]]
+
+
+class InlineFigure(Figure):
+    """A figure that a notebook shows even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png", dpi=100)
+
+
+def render(figure: Figure, file_format: str, dpi: int = 130) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format=file_format, dpi=dpi, facecolor="white")
+    return image.getvalue()
+
+
+def draw(comparisons: Sequence[Comparison], groups: Sequence[Group], titled: bool = True) -> Figure:
+    """A row of panels for each comparison. Colours follow the order of the `groups` on each task."""
+    tasks = split_by(groups, lambda group: group.task)
+    colours = {group: colour for alike in tasks for group, colour in zip(alike, itertools.cycle(COLOURS))}
+    rows = [comparison for comparison in comparisons if comparison.panels]
+    heights = [ROW_HEIGHT + 0.3 * titled + LEGEND_LINE * (len(row.groups) // 2) for row in rows]
+    figure = InlineFigure(
+        figsize=(WIDTH, sum(heights) or 1), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)
+    )
+    if not rows:
+        figure.text(0.5, 0.5, "There is nothing to draw yet.", ha="center", color=GREY)
+        return figure
+    areas = figure.subfigures(len(rows), 1, squeeze=False, height_ratios=heights, hspace=0.05)[:, 0]
+    for area, comparison in zip(areas, rows, strict=True):
+        legend: Legend = {}
+        all_axes = area.subplots(1, len(comparison.panels), squeeze=False)[0]
+        for axes, panel in zip(all_axes, comparison.panels, strict=True):
+            _draw_panel(axes, panel, comparison, colours, legend)
+        if titled:
+            area.suptitle(comparison.title, fontsize=12, fontweight="bold", color=INK, parse_math=False)
+        columns = 3 if max(map(len, legend)) <= 42 else 2
+        box = area.legend(
+            legend.values(),
+            list(legend),
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=9.5,
+        )
+        for text in box.get_texts():
+            text.set_parse_math(False)  # A dollar sign in a name is no formula.
+    return figure
+
+
+def _draw_panel(
+    axes: Axes, panel: Panel, comparison: Comparison, colours: dict[Group, str], legend: Legend
+) -> None:
+    reaches = [curve.at[-1] for curve in panel.curves.values()]
+    reach = max(reaches)
+    for group, curve in panel.curves.items():
+        legend[f"{group.label}, {_seeds(len(group.runs))}"] = _draw_runs(axes, curve, colours[group])
+    if panel.original and panel.original.at[0] <= reach:
+        label = f"TF1 original, {_seeds(len(panel.original.values))}"
+        legend[label] = _draw_original(axes, panel.original, reach)
+    every_published = [result for other in comparison.panels for result in other.published]
+    for result, (colour, marker) in zip(every_published, itertools.cycle(PUBLISHED_STYLES)):
+        if result in panel.published:
+            legend[f"Published {result.label}"] = _draw_published(axes, result, reach, colour, marker)
+
+    axes.set_title(panel.measure.capitalize(), loc="left", fontsize=10.5, color=INK)
+    unit = comparison.task.unit_words.capitalize()
+    if reach > LOG_RATIO * min(reaches) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        unit += " (log scale)"
+    else:
+        axes.set_xlim(0, max(reach, 1) * 1.02)
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    shortest = min(curve.mean.min() for curve in panel.curves.values())
+    if panel.measure == LENGTH and axes.dataLim.y1 > LOG_RATIO * shortest > 0:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel(unit, fontsize=9.5, color=INK)
+    axes.tick_params(which="both", labelsize=9, color="#c4c9cf", labelcolor=INK)
+    axes.grid(color="#e9ecef", linewidth=0.8)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#c4c9cf")
+
+
+def _draw_runs(axes: Axes, curve: Curve, colour: str) -> tuple[Artist, ...]:
+    """The mean in its interval; dotted from where the first seed stops."""
+    complete = int(np.searchsorted(curve.at, curve.complete_to, side="right"))
+    style: dict[str, Any] = {"color": colour, "linewidth": 2, "markersize": 3.5, "zorder": 4}
+    style["marker"] = "o" if curve.at.size <= 20 else ""
+    (line,) = axes.plot(curve.at[:complete], curve.mean[:complete], **style)
+    rest = slice(max(complete - 1, 0), None)
+    axes.plot(curve.at[rest], curve.mean[rest], linestyle=":", **style)
+    if len(curve.values) == 1:
+        return (line,)
+    low, high = curve.interval
+    return axes.fill_between(curve.at, low, high, color=colour, alpha=0.2, linewidth=0, zorder=3), line
+
+
+def _draw_original(axes: Axes, curve: Curve, reach: float) -> tuple[Artist, ...]:
+    at, mean, low, high = _cut(curve.at, reach, curve.mean, *curve.extremes)
+    marker = "o" if at.size == 1 else ""
+    (line,) = axes.plot(
+        at, mean, color=INK, linestyle="--", linewidth=1.3, marker=marker, markersize=3.5, zorder=2
+    )
+    if len(curve.values) == 1:
+        return (line,)
+    return axes.fill_between(at, low, high, color=GREY, alpha=0.18, linewidth=0, zorder=1), line
+
+
+def _draw_published(
+    axes: Axes, result: Published, reach: float, colour: str, marker: str
+) -> tuple[Artist, ...]:
+    at, mean, std = _cut(result.frames, reach, result.mean, result.std)
+    measured = np.isin(at, result.frames).tolist()
+    (line,) = axes.plot(
+        at, mean, "-.", color=colour, linewidth=1.3, marker=marker, markersize=4, markevery=measured
+    )
+    if np.isnan(std).all():
+        return (line,)
+    return axes.fill_between(at, mean - std, mean + std, color=colour, alpha=0.12, linewidth=0), line
+
+
+def _cut(at: np.ndarray, reach: float, *columns: np.ndarray) -> list[np.ndarray]:
+    """Ends a reference where the runs end, so that its later heights do not flatten their curves."""
+    kept = np.unique(np.minimum(at, max(reach, at[0])))
+    return [kept, *(np.interp(kept, at, column) for column in columns)]
+
+
+def _seeds(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} seeds"

@@ -1,0 +1,107 @@
+"""Published curves and scores, and the reasons why one may not be comparable with a run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf2rl_ports.report.groups import split_by
+from tf2rl_ports.report.measures import EVAL, TRAIN
+from tf2rl_ports.report.originals import reference_rows
+from tf2rl_ports.report.stats import Floats
+from tf2rl_ports.report.task import Task, without_version
+
+# For each port, the published algorithms that are its own or its nearest kin.
+ALGORITHMS = {
+    "dqn": {"dqn": "DQN"},
+    "ddpg": {"ddpg": "DDPG"},
+    "a3c": {"a3c_ff": "A3C", "a3c_lstm": "A3C with LSTM"},
+    "paac": {"paac": "PAAC", "a2c": "A2C"},
+    "apex": {"apex": "Ape-X"},
+    "mpi_pg": {"reinforce": "REINFORCE"},
+}
+MEASURES = {"train": TRAIN, "eval": EVAL}
+UNLIKE_STATISTICS = {"eval-best": "the best of many evaluations", "unstated": "kind of return not stated"}
+STARTS = {"noop": "no-op starts without sticky actions", "sticky": "sticky actions without no-op starts"}
+# The limits of the classic tasks; the MuJoCo tasks all stop at 1,000 steps.
+STEP_LIMITS = {
+    "Acrobot-v1": 500,
+    "CartPole-v1": 500,
+    "MountainCar-v0": 200,
+    "MountainCarContinuous-v0": 999,
+    "Pendulum-v1": 200,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Published:
+    """A curve, or a final score as a curve of one point. Unknown frames and deviations are NaN."""
+
+    algorithm: str
+    env: str
+    protocol: str
+    source: str
+    frames: Floats
+    mean: Floats
+    std: Floats
+
+    @property
+    def measure(self) -> str | None:
+        return MEASURES.get(self.protocol.split("; ")[1])
+
+    @property
+    def label(self) -> str:
+        project = self.source.split()[0].split("@")[0].split("/")[-1]
+        return f"{self.algorithm} ({', '.join([project, *self.protocol.split('; ')[2:]])})"
+
+    def obstacles(self, task: Task) -> list[str]:
+        """What sets its protocol apart from a run on `task`. Empty means like with like."""
+        starts, statistic = self.protocol.split("; ")[:2]
+        reasons = []
+        if starts != task.starts:
+            reasons.append(STARTS.get(starts, "starts taken from human play"))
+        if not task.is_atari and (limit := STEP_LIMITS.get(self.env, 1000)) != task.step_limit:
+            reasons.append(f"{limit:,}-step limit")
+        if statistic in UNLIKE_STATISTICS:
+            reasons.append(UNLIKE_STATISTICS[statistic])
+        return reasons
+
+
+def published_curves(port: str, task: Task) -> list[Published]:
+    rows = _about(port, task, reference_rows("curves.csv"))
+    curves = split_by(rows, lambda row: (row["algorithm"], row["env"], row["protocol"], row["source"]))
+    return [_published(port, points, "mean") for points in curves]
+
+
+def published_scores(port: str, task: Task) -> list[Published]:
+    return [_published(port, [row], "score") for row in _about(port, task, reference_rows("scores.csv"))]
+
+
+def random_and_human(task: Task) -> tuple[float, float] | None:
+    """The two ends of the human-normalised scale, where the game has them."""
+    scores = {
+        row["algorithm"]: float(row["score"])
+        for row in reference_rows("scores.csv")
+        if row["env"] == task.name and row["protocol"].startswith("noop;")
+    }
+    return (scores["random"], scores["human"]) if task.is_atari and "human" in scores else None
+
+
+def _about(port: str, task: Task, rows: Iterable[dict[str, str]]) -> list[dict[str, str]]:
+    name = without_version(task.name)
+    return [
+        row
+        for row in rows
+        if row["algorithm"] in ALGORITHMS.get(port, ())
+        and without_version(row["env"]) == name
+        and row["protocol"].startswith("default;") != task.is_atari
+    ]
+
+
+def _published(port: str, rows: list[dict[str, str]], value: str) -> Published:
+    first = rows[0]
+    frames, mean, std = (
+        np.array([float(row.get(key) or "nan") for row in rows]) for key in ("env_frames", value, "std")
+    )
+    algorithm = ALGORITHMS[port][first["algorithm"]]
+    return Published(algorithm, first["env"], first["protocol"], first["source"], frames, mean, std)
