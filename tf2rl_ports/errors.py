@@ -2,7 +2,10 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import math
+import signal
+import sys
+from collections.abc import Callable, Iterable
 from types import ModuleType
 
 
@@ -20,6 +23,24 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__()
         self.exit_code = 128 + signal_number
+
+
+def exit_code_of(command: Callable[[], int]) -> int:
+    """Runs a process's work. Our own errors become one message; any other is a bug, and keeps its traceback."""
+    try:
+        return command()
+    except (BadInput, RunFailure) as error:
+        print("error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
+        return 2 if isinstance(error, BadInput) else 1
+    except KeyboardInterrupt as stop:
+        return stop.exit_code if isinstance(stop, Interrupted) else 128 + signal.SIGINT
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise RunFailure(
+            f"Training diverged: the loss is {loss}. Try a lower learning rate, or smaller rewards."
+        )
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,38 @@
+"""Per-example losses and targets. The caller reduces them, so that sum versus mean is visible there."""
+
+import tensorflow as tf
+
+
+def squared(error: tf.Tensor) -> tf.Tensor:
+    """`error^2`, with no factor 1/2."""
+    return tf.square(error)
+
+
+def huber(error: tf.Tensor) -> tf.Tensor:
+    """`error^2 / 2` within 1 of zero, and `|error| - 1/2` beyond."""
+    size = tf.abs(error)
+    return tf.where(size <= 1.0, 0.5 * tf.square(error), size - 0.5)
+
+
+def of_actions(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """`values[b, actions[b]]`, from [B, A] and [B]. A one-hot product compiles better than a gather."""
+    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), axis=-1)
+
+
+def q_learning_target(
+    reward: tf.Tensor, discount: tf.Tensor, next_q: tf.Tensor, next_q_chooser: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`reward + discount * next_q[best action]`, without gradient. [B], [B], [B, A] -> [B].
+
+    With `next_q_chooser`, those values pick the action: double Q-learning (van Hasselt et al. 2016).
+    """
+    if next_q_chooser is None:
+        next_value = tf.reduce_max(next_q, axis=-1)
+    else:
+        next_value = of_actions(next_q, tf.argmax(next_q_chooser, axis=-1))
+    return tf.stop_gradient(reward + discount * next_value)
+
+
+def floored_log(probabilities: tf.Tensor) -> tf.Tensor:
+    """The logarithm as the threaded originals take it: no gradient passes below 1e-20."""
+    return tf.math.log(tf.clip_by_value(probabilities, 1e-20, 1.0))

@@ -1,0 +1,126 @@
+"""TF1's optimizer rules, with its starting slot values and its place for epsilon.
+
+The rate is an argument of each step, so that a schedule cannot freeze at its traced value and threads
+cannot overwrite each other's. Create an optimizer in the same device scope as its variables.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+
+class Optimizer(ABC):
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        self.variables = list(variables)
+        self.slots: list[tf.Variable] = []
+        """Everything that a checkpoint must hold."""
+        self._positions = {id(variable): position for position, variable in enumerate(self.variables)}
+
+    @abstractmethod
+    def apply(
+        self,
+        gradients: Sequence[tf.Tensor],
+        learning_rate: tf.Tensor | float,
+        variables: Sequence[tf.Variable] | None = None,
+    ) -> None:
+        """One step on all variables, or on the given ones; the slots of the others stay as they are."""
+
+    def _positions_of(self, variables: Sequence[tf.Variable] | None) -> list[int]:
+        return [self._positions[id(variable)] for variable in variables or self.variables]
+
+    def _new_slot(self, initial: tf.Tensor) -> tf.Variable:
+        self.slots.append(tf.Variable(initial, trainable=False))
+        return self.slots[-1]
+
+    def _slot_per_variable(self, value: float) -> list[tf.Variable]:
+        return [self._new_slot(tf.fill(variable.shape, float(value))) for variable in self.variables]
+
+
+class RMSProp(Optimizer):
+    """`weight -= rate * g / sqrt(mean_square + epsilon)`. TF1 starts the mean square at 1, Keras at 0."""
+
+    def __init__(
+        self,
+        variables: Sequence[tf.Variable],
+        *,
+        decay: float,
+        epsilon: float,
+        momentum: float = 0.0,
+        centered: bool = False,
+        initial_mean_square: float = 1.0,
+    ) -> None:
+        super().__init__(variables)
+        self._decay, self._epsilon, self._momentum = decay, epsilon, momentum
+        self.mean_squares = self._slot_per_variable(initial_mean_square)
+        self._means = self._slot_per_variable(0.0) if centered else []
+        self._velocities = self._slot_per_variable(0.0) if momentum else []
+
+    def apply(
+        self,
+        gradients: Sequence[tf.Tensor],
+        learning_rate: tf.Tensor | float,
+        variables: Sequence[tf.Variable] | None = None,
+    ) -> None:
+        for gradient, position in zip(gradients, self._positions_of(variables), strict=True):
+            variance = _average_into(self.mean_squares[position], tf.square(gradient), self._decay)
+            if self._means:
+                variance -= tf.square(_average_into(self._means[position], gradient, self._decay))
+            step = learning_rate * gradient / tf.sqrt(variance + self._epsilon)
+            if self._velocities:
+                step += self._momentum * self._velocities[position]
+                self._velocities[position].assign(step)
+            self.variables[position].assign_sub(step)
+
+
+class Adam(Optimizer):
+    """Adam, with one step count for all variables. TF1 adds epsilon before the bias correction, PyTorch after."""
+
+    def __init__(
+        self,
+        variables: Sequence[tf.Variable],
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        epsilon_after_correction: bool = False,
+    ) -> None:
+        super().__init__(variables)
+        self._epsilon_after_correction = epsilon_after_correction
+        self._beta1, self._beta2, self._epsilon = beta1, beta2, epsilon
+        self._powers = self._new_slot(tf.ones([2]))
+        self._means = self._slot_per_variable(0.0)
+        self._mean_squares = self._slot_per_variable(0.0)
+
+    def apply(
+        self,
+        gradients: Sequence[tf.Tensor],
+        learning_rate: tf.Tensor | float,
+        variables: Sequence[tf.Variable] | None = None,
+    ) -> None:
+        powers = self._powers * tf.constant([self._beta1, self._beta2], tf.float32)
+        self._powers.assign(powers)
+        correction = tf.sqrt(1.0 - powers[1])
+        rate = learning_rate * correction / (1.0 - powers[0])
+        epsilon = self._epsilon * correction if self._epsilon_after_correction else self._epsilon
+        for gradient, position in zip(gradients, self._positions_of(variables), strict=True):
+            mean = _average_into(self._means[position], gradient, self._beta1)
+            mean_square = _average_into(self._mean_squares[position], tf.square(gradient), self._beta2)
+            self.variables[position].assign_sub(rate * mean / (tf.sqrt(mean_square) + epsilon))
+
+
+def _average_into(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
+    # TF1's order of operations. Its rounding shows at a decay of 0, where a tiny value is lost entirely.
+    average = slot + (value - slot) * (1.0 - decay)
+    slot.assign(average)
+    return average
+
+
+def clip_by_global_norm(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
+    """Scales all gradients by `limit / max(global norm, limit)`."""
+    scale = limit / tf.maximum(global_norm(gradients), limit)
+    return [gradient * scale for gradient in gradients]
+
+
+def global_norm(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(tensor)) for tensor in tensors]))
