@@ -1,0 +1,1 @@
+"""Making environments, Atari stages, and saving and restoring their state. No TensorFlow."""

@@ -1,0 +1,151 @@
+"""An environment as a training loop uses it: checked, scored by whole games, and able to resume mid-game."""
+
+import logging
+import math
+import zlib
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.score import Scored, layers_of
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.state import State
+
+logger = logging.getLogger(__name__)
+
+
+class Game(NamedTuple):
+    """A whole game: its raw return, and its length in agent steps."""
+
+    score: float
+    length: int
+
+
+class Player:
+    """Starts a game at once. `step` takes an agent's action (see `Spaces`); call `reset` when an episode ends.
+
+    Simulators cannot be saved exactly in mid-game. So the state is what a reset depends on (the random stream,
+    and whatever a layer offers as `carried_state()`) from before the game began, and every action since.
+    """
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        if not any(isinstance(layer, Scored) for layer in layers_of(env)):
+            env = Scored(env)
+        self.env, self.spaces = env, Spaces.of(env)
+        self._scored = next(layer for layer in layers_of(env) if isinstance(layer, Scored))
+        self._carriers: list[Any] = [
+            layer for layer in layers_of(env) if hasattr(type(layer), "carried_state")
+        ]
+        self._box = isinstance(self.spaces.observation, gym.spaces.Box)
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Abandons the game for a new one that depends on `seed` alone."""
+        self._begin_journal(self._origin(seed))
+        self._observe(*self.env.reset(seed=seed))
+        self._scored.finished_scores.clear()
+        self.game_length = 0
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
+        """Returns the observation, the reward, terminated and truncated."""
+        action = int(action) if self.spaces.discrete else np.array(action, np.float32)
+        observation, reward, terminated, truncated, info = self.env.step(self.spaces.to_env(action))
+        self._actions.append(action)
+        self.game_length += 1
+        if not math.isfinite(reward):
+            raise RunFailure(f"The environment gave a reward of {reward}; NaN and infinity cannot be learnt.")
+        self._observe(observation, info)
+        return self.observation, float(reward), bool(terminated), bool(truncated)
+
+    def reset(self) -> list[Game]:
+        """Begins the next episode. Returns the game that has ended, or none if only a life was lost."""
+        origin, steps = self._origin(seed=None), self._scored.steps
+        self._observe(*self.env.reset())
+        if self._scored.steps_at_reset == steps:
+            self._begin_journal(origin)
+        else:
+            self._resets.append(len(self._actions))
+        games = [Game(score, self.game_length) for score in self._scored.finished_scores[:1]]
+        if games:
+            self._scored.finished_scores.clear()
+            self.game_length = 0
+        return games
+
+    @property
+    def game_score(self) -> float:
+        """The raw return of the game so far."""
+        return self._scored.score
+
+    def state(self) -> State:
+        """Take it between two steps of an episode, or just after a reset."""
+        return {
+            "origin": self._journal_origin,
+            "actions": np.array(self._actions),
+            "resets": list(self._resets),
+            "game_length": self.game_length,
+            "arrival": self._fingerprint(),
+        }
+
+    def restore(self, state: State) -> bool:
+        """Replays the game. If that arrives elsewhere, says so, starts a new game and returns False."""
+        if self._replay(state) and self._fingerprint() == state["arrival"]:
+            self.game_length = state["game_length"]
+            return True
+        logger.warning(
+            "The environment cannot be restored, since replaying its actions led elsewhere. "
+            "Starting a new episode: this run will differ from an unbroken one."
+        )
+        self.restart(state["arrival"])
+        return False
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _replay(self, state: State) -> bool:
+        origin, resets = state["origin"], set(state["resets"])
+        if origin["rng"] is not None:
+            self.env.unwrapped.np_random.bit_generator.state = origin["rng"]
+        for layer, carried in zip(self._carriers, origin["carried"], strict=True):
+            layer.restore_carried_state(carried)
+        self._begin_journal(origin)
+        self._observe(*self.env.reset(seed=origin["seed"]))
+        for count, action in enumerate(state["actions"], start=1):
+            _, _, terminated, truncated = self.step(action)
+            if (terminated or truncated) != (count in resets):
+                return False
+            if count in resets:
+                self.reset()
+        self._scored.finished_scores.clear()
+        return True
+
+    def _origin(self, seed: int | None) -> State:
+        rng = self.env.unwrapped.np_random if seed is None else None
+        return {
+            "seed": seed,
+            "rng": rng.bit_generator.state if isinstance(rng, np.random.Generator) else None,
+            "carried": [layer.carried_state() for layer in self._carriers],
+        }
+
+    def _begin_journal(self, origin: State) -> None:
+        self._journal_origin = origin
+        self._actions: list[Any] = []
+        self._resets: list[int] = []
+
+    def _observe(self, observation: Any, info: dict[str, Any]) -> None:
+        if self._box:
+            # A copy, since an environment may reuse its buffer.
+            space = self.spaces.observation
+            observation = np.array(observation, space.dtype)
+            if observation.shape != space.shape:
+                raise RunFailure(
+                    f"The environment gave an observation of shape {observation.shape} for {space}."
+                )
+            if observation.dtype == np.float32 and not np.isfinite(observation).all():
+                raise RunFailure("The environment gave an observation with NaN or infinity in it.")
+        self.observation, self.info = observation, info
+
+    def _fingerprint(self) -> int:
+        parts = self.observation.values() if isinstance(self.observation, dict) else [self.observation]
+        return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in (*parts, self.game_score)))

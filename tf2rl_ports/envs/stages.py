@@ -1,0 +1,141 @@
+"""The stages of Atari pipelines that several ports share, and the usual pipeline made of them."""
+
+from collections.abc import Callable
+from typing import Any, Literal, SupportsFloat
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.atari import emulator
+from tf2rl_ports.quantities import Count, Fraction, PositiveCount, Width
+from tf2rl_ports.state import State
+
+# Frames are too small to gain from OpenCV's threads, which would compete with the learner's.
+cv2.setNumThreads(0)
+
+
+class LifeEpisodes(gym.Wrapper):
+    """Ends an episode at each lost life. The game itself restarts only when it is over, or on a new seed."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._lives = 0
+        self._game_goes_on = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        restart = seed is not None or not self._game_goes_on
+        if not restart:
+            screen, _, terminated, truncated, info = self.env.step(0)
+            restart = terminated or truncated
+        if restart:
+            screen, info = self.env.reset(seed=seed, options=options)
+        self._lives, self._game_goes_on = info["lives"], False
+        return screen, info
+
+    def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        life_lost = 0 < info["lives"] < self._lives
+        self._lives, self._game_goes_on = info["lives"], life_lost and not (terminated or truncated)
+        return screen, reward, terminated or life_lost, truncated, info
+
+
+class FireOnReset(gym.Wrapper):
+    """Plays action 1 (FIRE) and action 2 after each reset. Their rewards do not reach the agent."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        self.env.reset(seed=seed, options=options)
+        for action in (1, 2):
+            screen, _, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                self.env.reset()
+        return screen, info
+
+
+def has_fire(env: gym.Env) -> bool:
+    meanings = env.get_wrapper_attr("get_action_meanings")()
+    return len(meanings) > 2 and meanings[1] == "FIRE"
+
+
+class FrameStack(gym.Wrapper):
+    """Turns each screen into a grey uint8 frame, and shows the last `depth` as channels, oldest first.
+
+    A reset fills the older channels by `padding`: with the first frame, with zeros, or not at all ("stale").
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        to_frame: Callable[[np.ndarray], np.ndarray],
+        depth: int,
+        padding: Literal["repeat", "zeros", "stale"] = "repeat",
+    ) -> None:
+        super().__init__(env)
+        self.depth, self.padding, self._to_frame = depth, padding, to_frame
+        self._frames: list[np.ndarray] = []
+        frame = to_frame(np.zeros(env.observation_space.shape or (), env.observation_space.dtype))
+        self.observation_space = gym.spaces.Box(0, 255, (*frame.shape, depth), np.uint8)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        screen, info = self.env.reset(seed=seed, options=options)
+        frame = self._to_frame(screen)
+        if self.padding != "stale" or not self._frames:
+            self._frames = [np.zeros_like(frame) if self.padding == "zeros" else frame] * self.depth
+        return self._push(frame), info
+
+    def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        return self._push(self._to_frame(screen)), reward, terminated, truncated, info
+
+    def carried_state(self) -> State:
+        return {"frames": list(self._frames) if self.padding == "stale" else []}
+
+    def restore_carried_state(self, state: State) -> None:
+        self._frames = list(state["frames"])
+
+    def _push(self, frame: np.ndarray) -> np.ndarray:
+        self._frames = [*self._frames[1:], frame]
+        return cv2.merge(self._frames).reshape(*frame.shape, self.depth)
+
+
+def stack_depth(env: gym.Env) -> int:
+    """How many frames each observation stacks, if a replay can rebuild it from single frames; else 0."""
+    return env.depth if isinstance(env, FrameStack) and env.padding == "repeat" else 0
+
+
+def grey_area_frame(screen: np.ndarray, size: int = 84) -> np.ndarray:
+    """OpenCV's grey of an RGB screen, shrunk to a square by area averaging."""
+    return cv2.resize(cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY), (size, size), interpolation=cv2.INTER_AREA)
+
+
+def deepmind_atari(
+    game: str,
+    *,
+    noop_max: Count = 30,
+    frameskip: PositiveCount = 4,
+    sticky_actions: Fraction = 0.0,
+    max_frames: Count | None = None,
+    life_episodes: bool = True,
+    fire_on_reset: bool = True,
+    sign_rewards: bool = True,
+    frame_size: Width = 84,
+    stacked_frames: Width = 4,
+) -> gym.Env:
+    """The pipeline of Mnih et al. 2015, as OpenAI Baselines arranged it. `max_frames` defaults to gym's."""
+    if max_frames is None:
+        max_frames = 300_000 if game == "SpaceInvaders" else 400_000
+    env = emulator(
+        game,
+        frameskip=frameskip,
+        sticky_actions=sticky_actions,
+        max_frames=max_frames,
+        max_pool=frameskip > 1,
+        noop_max=noop_max,
+    )
+    if life_episodes:
+        env = LifeEpisodes(env)
+    if fire_on_reset and has_fire(env):
+        env = FireOnReset(env)
+    if sign_rewards:
+        env = gym.wrappers.TransformReward(env, lambda reward: float(np.sign(float(reward))))
+    return FrameStack(env, lambda screen: grey_area_frame(screen, frame_size), stacked_frames)
