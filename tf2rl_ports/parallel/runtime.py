@@ -1,0 +1,49 @@
+"""Starts TensorFlow quietly, with the settings that cannot change after its first operation."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+
+LOGICAL_CPUS = 8
+
+
+@functools.cache
+def start_tensorflow() -> None:
+    """Call before importing any module that imports TensorFlow. Variables that the user has set win."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # oneDNN takes a third off a convolutional update; TensorFlow turns it on only for some processors.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with _native_stderr_discarded():
+        import tensorflow as tf
+
+        tf.get_logger().setLevel("ERROR")
+        # A program that has already used TensorFlow keeps the devices that it has.
+        with contextlib.suppress(RuntimeError, ValueError):
+            for gpu in tf.config.list_physical_devices("GPU"):
+                tf.config.experimental.set_memory_growth(gpu, True)
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(
+                cpu, [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
+            )
+        # XLA announces its first compilation whatever the log level.
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+
+@contextlib.contextmanager
+def _native_stderr_discarded() -> Iterator[None]:
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "0":
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,113 @@
+"""Worker threads that can be paused together, fail together and never outlive their run."""
+
+import contextlib
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+
+from tf2rl_ports.errors import RunFailure
+
+_POLL_SECONDS = 0.05
+_JOIN_SECONDS = 10.0
+
+
+class Threads:
+    """Calls each worker's `cycle` again and again in a thread of its own, until it returns False.
+
+    Build and trace every model first: Keras is not safe to build from several threads. Between two cycles a
+    worker's state must be consistent, since that is where it pauses. Leaving the `with` block ends all threads.
+    """
+
+    def __init__(self, cycles: Sequence[Callable[[], bool]], stall_seconds: float) -> None:
+        self._threads = [
+            threading.Thread(target=self._work, args=(cycle,), name=f"worker {index}", daemon=True)
+            for index, cycle in enumerate(cycles)
+        ]
+        self._stall_polls = stall_seconds / _POLL_SECONDS
+        self._changed = threading.Condition()
+        # Counted in polls and not in seconds, so that a suspended process does not look stalled.
+        self._polls_in_cycle: dict[threading.Thread, int] = {}
+        self._pausing = False
+        self._ending = False
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> "Threads":
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with self._changed:
+            self._ending = True
+            self._changed.notify_all()
+            while error is None and self._polls_in_cycle:
+                self._poll()
+        # After a failure one worker may hang for good, so the wait is bounded.
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0.0))
+        if error is None and self._error:
+            raise self._error
+
+    def working(self) -> bool:
+        """Waits a moment, and says whether any worker goes on. Raises the first error of a worker."""
+        with self._changed:
+            self._poll()
+        return any(thread.is_alive() for thread in self._threads)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Holds every worker between two cycles. If one has failed, the block is not entered."""
+        try:
+            with self._changed:
+                self._pausing = True
+                while self._polls_in_cycle or self._error:
+                    self._poll()
+            yield
+        finally:
+            with self._changed:
+                self._pausing = False
+                self._changed.notify_all()
+
+    def _poll(self) -> None:
+        if not self._error:
+            self._changed.wait(_POLL_SECONDS)
+        for thread in self._polls_in_cycle:
+            self._polls_in_cycle[thread] += 1
+            if self._polls_in_cycle[thread] > self._stall_polls and not self._error:
+                self._error = RunFailure(f"{thread.name} hangs {whereabouts(thread)}.")
+        if self._error:
+            self._ending = True
+            self._changed.notify_all()
+            raise self._error
+
+    def _work(self, cycle: Callable[[], bool]) -> None:
+        thread, going = threading.current_thread(), True
+        while going:
+            with self._changed:
+                self._changed.wait_for(lambda: self._ending or not self._pausing)
+                if self._ending:
+                    return
+                self._polls_in_cycle[thread] = 0
+            try:
+                going = cycle()
+            except BaseException as error:
+                error.add_note(f"Raised in {thread.name}.")
+                self._error, self._ending = self._error or error, True
+            finally:
+                with self._changed:
+                    del self._polls_in_cycle[thread]
+
+
+def whereabouts(thread: threading.Thread) -> str:
+    """The line that a thread is executing, for a message about a hang."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    if frame is None:
+        return "at an unknown place"
+    place = traceback.extract_stack(frame)[-1]
+    return f"in {place.name} ({place.filename}, line {place.lineno})"
