@@ -1,0 +1,65 @@
+"""Settings whose value is a choice of part: a network, a loss, a wrapper. In gin they are `@references`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Options = Mapping[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function or class together with the arguments that gin gave it. Call it with the remaining ones."""
+
+    name: str
+    function: Callable[..., Any] = field(compare=False, repr=False)
+    arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    called: bool = False
+    """Written `@name()`: it stands for its result, as another part's argument."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **{**_evaluated(dict(self.arguments)), **kwargs})
+
+    def with_arguments(self, **arguments: Any) -> "Part":
+        return dataclasses.replace(self, arguments={**self.arguments, **arguments})
+
+
+def choice(options: Options, default: str | None) -> Any:
+    """Declares a setting that holds one of `options`, or a user's own configurable; None if so by default.
+
+    An option's keyword-only parameters are bound as `name.parameter`, and checked against their annotations.
+    """
+    part = None if default is None else default_part(options, default)
+    return field(default=part, metadata={"options": options})
+
+
+def choices(options: Options, default: tuple[str, ...] = ()) -> Any:
+    """Declares a setting that holds a list of parts."""
+    return field(
+        default=tuple(default_part(options, name) for name in default), metadata={"options": options}
+    )
+
+
+def default_part(options: Options, name: str) -> Part:
+    parameters = bindable_parameters(options[name])
+    return Part(name, options[name], {key: parameter.default for key, parameter in parameters.items()})
+
+
+def bindable_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+    }
+
+
+def _evaluated(value: Any) -> Any:
+    if isinstance(value, Part) and value.called:
+        return value()
+    if isinstance(value, dict):
+        return {key: _evaluated(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_evaluated(item) for item in value)
+    return value

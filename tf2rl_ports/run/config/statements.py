@@ -1,0 +1,132 @@
+"""Parses gin files and bindings into one flat list, in which each binding knows where it was written."""
+
+import re
+import tokenize
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gin import config_parser
+
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.text_files import MAX_CONFIG_BYTES, read_config_text
+
+MAX_INCLUDE_DEPTH = 16
+MAX_INCLUDED_FILES = 64
+
+_BARE_WORD = re.compile(r"(\s*[\w./]+\s*=\s*)([^\s'\"@%\[({#=][^'\"]*?)\s*")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`@name`, or `@name()` if `called`. The name may be led by a scope."""
+
+    name: str
+    called: bool = False
+
+
+@dataclass(frozen=True)
+class Macro:
+    name: str
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`owner.parameter = value`. The owner may be led by a scope; a macro's definition has no parameter."""
+
+    owner: str
+    parameter: str
+    value: Any
+    place: str
+
+
+@dataclass(frozen=True)
+class Import:
+    module: str
+    place: str
+
+
+Statement = Binding | Import
+
+
+def read_file(path: Path, include_path: Sequence[Path] = ()) -> list[Statement]:
+    """Includes are looked for beside the including file, then in each folder of `include_path`."""
+    return list(_Reader(include_path).file(path, ()))
+
+
+def read_binding(text: str, include_path: Sequence[Path] = ()) -> list[Statement]:
+    """A binding from the command line, where the shell may have taken the quotes off a string."""
+    if len(text) > MAX_CONFIG_BYTES:
+        raise BadInput("A binding is over the limit of 1 MiB for a configuration.")
+    place = f"binding {text[:200]!r}"
+    try:
+        return list(_Reader(include_path).text(text, place, Path.cwd(), ()))
+    except BadInput:
+        if not (bare := _BARE_WORD.fullmatch(text)):
+            raise
+        return list(_Reader(include_path).text(f"{bare[1]}{bare[2]!r}", place, Path.cwd(), ()))
+
+
+class _Delegate(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        return Reference(scoped_configurable_name, evaluate)
+
+    def macro(self, macro_name: str) -> Macro:
+        return Macro(macro_name)
+
+
+class _Reader:
+    def __init__(self, include_path: Sequence[Path]) -> None:
+        self._include_path = include_path
+        self._files_read = 0
+
+    def file(self, path: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
+        self._files_read += 1
+        yield from self.text(read_config_text(path), str(path), path.parent, (*parents, path.resolve()))
+
+    def text(self, text: str, source: str, folder: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
+        def place_of(line: int | None) -> str:
+            return f"{source}, line {line}" if parents and line else source
+
+        try:
+            parsed = list(config_parser.ConfigParser(_without_stray_indents(text) + "\n", _Delegate()))
+        except SyntaxError as error:
+            cause = str(error.msg).split("\n")[0].rstrip(".")
+            raise BadInput(
+                f"{place_of(error.lineno)}: {cause}. Write name.parameter = value, with strings in quotes."
+            ) from error
+        except tokenize.TokenError as error:
+            line = min(error.args[1][0], text.count("\n") + 1)
+            raise BadInput(f"{place_of(line)}: a bracket or quote is never closed.") from error
+        except (RecursionError, MemoryError, TypeError, ValueError) as error:
+            raise BadInput(f"{source}: a value is nested too deeply or cannot be read.") from error
+        for statement in parsed:
+            place = place_of(statement.location.line_num)
+            if isinstance(statement, config_parser.BindingStatement):
+                owner = f"{statement.scope}/{statement.selector}".lstrip("/")
+                yield Binding(owner, statement.arg_name, statement.value, place)
+            elif isinstance(statement, config_parser.ImportStatement):
+                yield Import(statement.module, place)
+            elif isinstance(statement, config_parser.IncludeStatement):
+                yield from self.file(self._included(statement.filename, folder, parents, place), parents)
+
+    def _included(self, name: str, folder: Path, parents: tuple[Path, ...], place: str) -> Path:
+        candidates = [base / name for base in (folder, *self._include_path)]
+        path = next((candidate for candidate in candidates if candidate.is_file()), None)
+        if path is None:
+            raise BadInput(f"{place}: cannot find {name!r} to include; looked first at {candidates[0]}.")
+        if path.resolve() in parents:
+            raise BadInput(f"{place}: {name!r} ends up including itself.")
+        if len(parents) > MAX_INCLUDE_DEPTH or self._files_read > MAX_INCLUDED_FILES:
+            raise BadInput(
+                f"{place}: over the limit for includes: {MAX_INCLUDE_DEPTH} deep, {MAX_INCLUDED_FILES} in all."
+            )
+        return path
+
+
+def _without_stray_indents(text: str) -> str:
+    """Python's tokenizer, which gin uses, rejects uneven indents; they mean something only in gin's blocks."""
+    if re.search(r"^\s*[\w./]+:\s*(#.*)?$", text, re.MULTILINE):
+        return text
+    return re.sub(r"^[ \t]+", "", text, flags=re.MULTILINE)

@@ -1,0 +1,86 @@
+"""Notices and progress, on standard error."""
+
+import datetime
+import logging
+import sys
+import time
+
+import rich.console
+import rich.progress
+
+logger = logging.getLogger(__name__)
+
+_PLAIN_LINE_SECONDS = 10.0
+_RATE_WINDOW_SECONDS = 30.0
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks the stream up each time, since the progress bar and notebooks replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        lead = "Warning: " if record.levelno >= logging.WARNING else ""
+        try:
+            print(lead + record.getMessage(), file=sys.stderr, flush=True)
+        except (OSError, ValueError):
+            return  # A closed terminal or pipe must not end a run.
+
+
+def show_notices() -> None:
+    """Sends the package's log to standard error, unless the program has set its logger up already."""
+    package = logging.getLogger("tf2rl_ports")
+    if not package.handlers:
+        package.addHandler(_CurrentStderr())
+        package.setLevel(package.level or logging.INFO)
+        package.propagate = False
+
+
+class Progress:
+    """A bar on a terminal, and a plain line every ten seconds elsewhere."""
+
+    def __init__(self, label: str, steps: int, total: int | None) -> None:
+        self._total = total
+        self._history = [(time.monotonic(), steps)]
+        self._last_line = time.monotonic()
+        self._bar = None
+        if sys.stderr.isatty():
+            self._bar = rich.progress.Progress(
+                rich.progress.TextColumn("{task.description}", markup=False),
+                rich.progress.BarColumn(bar_width=None),
+                rich.progress.TextColumn("{task.fields[text]}"),
+                console=rich.console.Console(stderr=True),
+                auto_refresh=False,
+                redirect_stdout=False,
+                expand=True,
+            )
+            self._task = self._bar.add_task(label, total=total, completed=steps, text="")
+            self._bar.start()
+
+    def update(self, steps: int, recent_return: float | None) -> None:
+        now = time.monotonic()
+        since, steps_then = self._history[0]
+        rate = (steps - steps_then) / max(now - since, 1e-6)
+        self._history = [*self._history[int(now - since > _RATE_WINDOW_SECONDS) :], (now, steps)]
+        parts = [f"{steps:,}/{self._total:,}" if self._total else f"{steps:,}", f"{rate:,.0f} steps/s"]
+        if recent_return is not None:
+            parts.append(
+                f"return {recent_return:.4g}" if abs(recent_return) < 1e4 else f"return {recent_return:.0f}"
+            )
+        if self._total and rate > 0:
+            parts.append(f"{duration(max(self._total - steps, 0) / rate)} left")
+        if self._bar:
+            self._bar.update(self._task, completed=steps, text="  ".join(parts), refresh=True)
+        elif now - self._last_line >= _PLAIN_LINE_SECONDS:
+            self._last_line = now
+            logger.info("step %s", "  ".join(parts))
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(min(seconds, 1e12))))
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

@@ -1,0 +1,124 @@
+"""The run folder: whether it is ours, who may write to it, and its `run.json`."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.run.files import PARTIAL, write_text
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+CONFIG_HEADER = (
+    "# The complete configuration of a tf2rl_ports run. `tf2rl-ports train config.gin` repeats it.\n"
+)
+LOCK = ".lock"
+_HARMLESS = {LOCK, "run.json" + PARTIAL, ".DS_Store", ".ipynb_checkpoints"}
+
+
+@dataclass(frozen=True)
+class RunSummary(os.PathLike):
+    """How a run stands. It can be given wherever a run's path is wanted."""
+
+    path: Path
+    port: str
+    preset: str | None
+    seed: int
+    status: str
+    agent_steps: int
+    env_frames: int
+    updates: int
+    train_seconds: float
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def read(cls, path: Path) -> "RunSummary":
+        record = read_record(path)
+        return cls(path, **{name: record[name] for name in cls.__dataclass_fields__ if name != "path"})
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The contents of `run.json`."""
+    record = _parse_record(folder)
+    if not record:
+        cause = "it has no readable run.json" if folder.exists() else "it does not exist"
+        raise BadInput(f"{folder} is not a run folder: {cause}.")
+    return record
+
+
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    write_text(folder / "run.json", json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
+
+
+def check_format(version: Any, folder: Path) -> None:
+    if version != FORMAT:
+        raise BadInput(
+            f"{folder} has run format {version}, and this version reads format {FORMAT}. Upgrade tf2rl_ports."
+        )
+
+
+def existing_record(folder: Path) -> dict[str, Any]:
+    """The record of the run in `folder`; empty if it is free or has lost its record. Refuses other folders."""
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder} is a file. Choose another folder.")
+    if not folder.exists() or {entry.name for entry in folder.iterdir()} <= _HARMLESS:
+        return {}
+    if record := _parse_record(folder):
+        return record
+    with contextlib.suppress(OSError), (folder / "config.gin").open("rb") as config:
+        if config.readline(200) == CONFIG_HEADER.encode() and (folder / "checkpoints").is_dir():
+            return {}
+    raise BadInput(f"{folder} holds files that are not a tf2rl_ports run. Choose a new or empty folder.")
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Holds the folder for one command. The system drops the lock when its holder dies, so none goes stale."""
+    lock = filelock.FileLock(folder / LOCK, timeout=0, thread_local=False)
+    try:
+        existing_record(folder)
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        (folder / f"run.json{PARTIAL}").touch()
+        (folder / f"run.json{PARTIAL}").unlink()
+    except filelock.Timeout:
+        raise BadInput(
+            f"{folder} is in use by a live run. Stop that one, or choose another folder."
+        ) from None
+    except NotImplementedError:
+        logger.warning("The file system of %s has no locks: do not start a second command on it.", folder)
+    except OSError as error:
+        lock.release()
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+        # A command that was refused leaves nothing behind.
+        with contextlib.suppress(OSError):
+            if {entry.name for entry in folder.iterdir()} <= {LOCK}:
+                (folder / LOCK).unlink(missing_ok=True)
+                for path in created:
+                    path.rmdir()
+
+
+def _parse_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if not (isinstance(record, dict) and "format" in record and "port" in record):
+        return {}
+    check_format(record["format"], folder)
+    return record

@@ -1,0 +1,214 @@
+"""A run as its training loop sees it: counters, logs, and the question whether to go on."""
+
+import collections
+import contextlib
+import importlib.metadata
+import logging
+import platform
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tf2rl_ports
+from tf2rl_ports.envs.player import Game
+from tf2rl_ports.run.checkpoints import Checkpoints
+from tf2rl_ports.run.config.resolved import Config
+from tf2rl_ports.run.console import Progress
+from tf2rl_ports.run.files import write_text
+from tf2rl_ports.run.folder import CONFIG_HEADER, write_record
+from tf2rl_ports.run.logs import Logs
+from tf2rl_ports.run.mirror import Mirror
+from tf2rl_ports.run.stopping import Stopping
+from tf2rl_ports.state import State
+
+logger = logging.getLogger(__name__)
+
+Pause = Callable[[], contextlib.AbstractContextManager[Any]]
+
+_LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "mujoco", "numpy")
+_RECORD_SECONDS = 5
+_RECENT_GAMES = 20
+
+
+class Run:
+    """The loop keeps `agent_steps` and `updates` up to date; they are saved and restored for it."""
+
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        description: dict[str, Any],
+        progress: State,
+        checkpoints: Checkpoints,
+        capture: Callable[[], tuple[State, State]],
+        mirror: Mirror | None = None,
+    ) -> None:
+        """`description` opens `run.json`. `progress` is a checkpoint's, or empty. `capture` gives what to save."""
+        self.folder, self.config = folder, config
+        self.agent_steps: int = progress.get("agent_steps", 0)
+        self.updates: int = progress.get("updates", 0)
+        self.resumed = bool(progress)
+        self._description = {**description, "versions": _versions()}
+        self._checkpoints, self._capture, self._mirror = checkpoints, capture, mirror
+        self._saved_steps = progress.get("agent_steps")
+        self._stopping = Stopping(config.settings.stall_seconds)
+        self._step_limit = config.settings.steps or float("inf")
+        self._clock_zero = time.monotonic() - progress.get("train_seconds", 0.0)
+        self._next_save = time.monotonic() + config.settings.checkpoint_seconds
+        self._recent_scores: collections.deque[float] = collections.deque(maxlen=_RECENT_GAMES)
+        self._background_error: BaseException | None = None
+        self._record_lock = threading.Lock()
+        self._write_record("running")
+        checkpoints.folder.mkdir(exist_ok=True)
+        write_text(folder / "config.gin", CONFIG_HEADER + config.text())
+        self.logs = Logs(folder, progress.get("logs", {}))
+        self.board = self.logs.board()
+        self._episodes = self.logs.file(
+            "episodes.csv", "agent_steps,env_frames,worker,task,return,length,seconds"
+        )
+        self._evals = self.logs.file(
+            "evals.csv",
+            "agent_steps,env_frames,task,episodes,mean_return,std_return,mean_length,cut_off,seconds",
+        )
+
+    @property
+    def env_frames(self) -> int:
+        return self._frames(self.agent_steps)
+
+    @property
+    def seconds(self) -> float:
+        """Training time, over all attempts."""
+        return time.monotonic() - self._clock_zero
+
+    @property
+    def stop_signal(self) -> int:
+        """The signal that asked the run to stop, or 0."""
+        return self._stopping.signal_number
+
+    def proceed(self, pause: Pause = contextlib.nullcontext) -> bool:
+        """Call wherever the state is whole. Saves if that is due; False on a signal, or once `steps` is reached.
+
+        Where workers run meanwhile, `pause` must hold them still for the save.
+        """
+        if not self.alive() or self.agent_steps >= self._step_limit:
+            return False
+        if time.monotonic() >= self._next_save:
+            self.save(pause)
+        return True
+
+    def alive(self) -> bool:
+        """Call often during long work that cannot be saved: shows that it does not hang. False on a signal."""
+        if self._background_error:
+            raise self._background_error
+        self._stopping.beat()
+        return not self._stopping.signal_number
+
+    def record_game(
+        self, game: Game, worker: int = 0, task: str = "", agent_steps: int | None = None
+    ) -> None:
+        """Adds a row to `episodes.csv`, from any thread."""
+        steps = self.agent_steps if agent_steps is None else agent_steps
+        self._recent_scores.append(game.score)
+        self._episodes.row(
+            steps, self._frames(steps), worker, task, game.score, game.length, f"{self.seconds:.2f}"
+        )
+
+    def record_evaluation(self, task: str, *figures: float) -> None:
+        self._evals.row(self.agent_steps, self.env_frames, task, *figures, f"{self.seconds:.2f}")
+
+    def save(self, pause: Pause = contextlib.nullcontext) -> None:
+        with pause(), self._excused():
+            policy, state = self._capture()
+            progress = {**self._counters(), "config": self.config.text(), "logs": self.logs.commit()}
+            self._checkpoints.save(progress, policy, state)
+        self._saved_steps = progress["agent_steps"]
+        self._write_record("running")
+        self._update_mirror()
+        self._next_save = time.monotonic() + self.config.settings.checkpoint_seconds
+
+    @contextlib.contextmanager
+    def live(self, label: str, total_steps: int | None) -> Iterator[None]:
+        """Takes signals, shows progress and flushes the logs; at the end, records how the run ended."""
+        progress, ended = Progress(label, self.agent_steps, total_steps), threading.Event()
+        heartbeat = threading.Thread(
+            target=self._keep_up, args=(progress, ended), name="heartbeat", daemon=True
+        )
+        status = "failed"
+        with self._stopping:
+            heartbeat.start()
+            try:
+                yield
+                status = "finished"
+            except KeyboardInterrupt:
+                status = "interrupted"
+                raise
+            finally:
+                ended.set()
+                heartbeat.join()
+                progress.update(self.agent_steps, self._recent_return())
+                progress.close()
+                # After a failure, a full disk must not hide the first error.
+                with contextlib.suppress(*([OSError] if status == "failed" else [])):
+                    try:
+                        self.logs.flush()
+                    finally:
+                        self._write_record(status)
+                self._update_mirror()
+
+    def _keep_up(self, progress: Progress, ended: threading.Event) -> None:
+        ticks = 0
+        while not ended.wait(1.0):
+            ticks += 1
+            self._stopping.tick()
+            try:
+                self.logs.flush()
+                if ticks % _RECORD_SECONDS == 0:
+                    self._write_record("running")
+            except OSError as error:
+                self._background_error = error
+            with contextlib.suppress(OSError):
+                progress.update(self.agent_steps, self._recent_return())
+
+    @contextlib.contextmanager
+    def _excused(self) -> Iterator[None]:
+        """Slow storage is no hang."""
+        self._stopping.saving = True
+        try:
+            yield
+        finally:
+            self._stopping.saving = False
+
+    def _update_mirror(self) -> None:
+        if self._mirror:
+            with self._excused():
+                self._mirror.update()
+
+    def _recent_return(self) -> float | None:
+        scores = self._recent_scores.copy()
+        return sum(scores) / len(scores) if scores else None
+
+    def _frames(self, agent_steps: int) -> int:
+        return round(agent_steps * self._description["environment"]["frames_per_step"])
+
+    def _counters(self) -> State:
+        return {
+            "agent_steps": int(self.agent_steps),
+            "env_frames": self.env_frames,
+            "updates": int(self.updates),
+            "train_seconds": round(self.seconds, 2),
+        }
+
+    def _write_record(self, status: str) -> None:
+        with self._record_lock:
+            progress = {"status": status, **self._counters(), "saved_steps": self._saved_steps}
+            write_record(self.folder, {**self._description, **progress})
+
+
+def _versions() -> dict[str, str]:
+    versions = {"tf2rl_ports": tf2rl_ports.__version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return versions
