@@ -1,0 +1,45 @@
+"""Arguments that several commands share."""
+
+import argparse
+
+
+def count(text: str) -> int:
+    """A whole number, also as `1e6` or `1_000_000`."""
+    try:
+        return int(text)
+    except ValueError:
+        if not float(text).is_integer():
+            raise
+        return int(float(text))
+
+
+def add_bindings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p",
+        "--gin_param",
+        "--gin_params",
+        dest="bindings",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help="one gin binding, such as 'dqn.batch_size = 64' (repeatable)",
+    )
+
+
+def add_configuration(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target", metavar="TARGET", help="a preset (dqn/cartpole), a .gin file, or a port's name"
+    )
+    parser.add_argument("--seed", type=count, metavar="N", help="the seed of every random stream")
+    parser.add_argument("--steps", type=count, metavar="N", help="stop at this total of agent steps")
+    parser.add_argument("--env", metavar="ID", help="an Atari game, a gymnasium id, or module:Id")
+    parser.add_argument("--workers", type=count, metavar="N", help="threads, environments, actors or ranks")
+    parser.add_argument(
+        "--gin_file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a gin file to apply on top (repeatable)",
+    )
+    add_bindings(parser)
+    parser.add_argument("--config", metavar="FILE", help="apex: the origin's config.json")

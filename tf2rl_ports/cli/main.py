@@ -1,0 +1,48 @@
+"""The `tf2rl-ports` command. Each handler imports what it needs, so that `--help` answers at once."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import tf2rl_ports
+from tf2rl_ports.cli import policy, presets, report, scene, train
+from tf2rl_ports.errors import exit_code_of
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tf2rl-ports",
+        description=tf2rl_ports.__doc__,
+        epilog="Start with: tf2rl-ports train dqn/cartpole_corrected",
+    )
+    parser.add_argument("--version", action="version", version=tf2rl_ports.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (presets, train, policy, report, scene):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    # Until a run takes the signal over, there is nothing to save.
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        return exit_code_of(lambda: _handle(args))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _handle(args: argparse.Namespace) -> int:
+    from tf2rl_ports.run.console import show_notices
+
+    show_notices()
+    try:
+        code = args.handler(args) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return code

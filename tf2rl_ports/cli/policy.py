@@ -1,0 +1,38 @@
+"""`eval` and `export`."""
+
+import argparse
+import json
+
+import tf2rl_ports
+from tf2rl_ports.cli.arguments import add_bindings, count
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    evaluate = commands.add_parser("eval", help="play a run's saved policy")
+    evaluate.add_argument("run", metavar="RUN", help="a run folder")
+    evaluate.add_argument(
+        "--episodes", type=count, default=10, metavar="N", help="games per task (default: 10)"
+    )
+    evaluate.add_argument("--seed", type=count, default=0, metavar="S")
+    evaluate.add_argument("--video", metavar="FILE", help="film the games, as .mp4 or .gif")
+    evaluate.add_argument("--picture", metavar="FILE", help="navigation: draw the paths from above")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    add_bindings(evaluate)
+    evaluate.set_defaults(handler=_evaluate)
+
+    export = commands.add_parser("export", help="write a run's policy as a SavedModel")
+    export.add_argument("run", metavar="RUN", help="a run folder")
+    export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    export.set_defaults(handler=_export)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    result = tf2rl_ports.evaluate(
+        args.run, args.episodes, args.seed, video=args.video, picture=args.picture, bindings=args.bindings
+    )
+    print(json.dumps(result.as_dict()) if args.json else result.text())
+
+
+def _export(args: argparse.Namespace) -> None:
+    folder = tf2rl_ports.export(args.run, args.folder)
+    print(f"Exported. Use it with: tf.saved_model.load({str(folder)!r}).act(observations)")

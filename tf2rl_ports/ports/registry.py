@@ -1,0 +1,29 @@
+"""The ports by name. A port's module, and with it TensorFlow, is imported only when it is used."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tf2rl_ports.errors import BadInput, did_you_mean
+from tf2rl_ports.parallel.runtime import start_tensorflow
+
+if TYPE_CHECKING:
+    from tf2rl_ports.ports.contract import Port
+
+PORTS = {
+    "dqn": "dqn.port:DQN",
+    "ddpg": "ddpg.port:DDPG",
+    "a3c": "actor_critic.port:A3C",
+    "paac": "actor_critic.port:PAAC",
+    "apex": "apex.port:Apex",
+    "mpi_pg": "mpi_pg.port:MpiPg",
+    "nav_a3c": "navigation.port:NavA3C",
+    "nav_dqn": "navigation.port:NavDQN",
+}
+
+
+def get_port(name: str) -> "Port":
+    if name not in PORTS:
+        raise BadInput(f"Unknown port {name!r}.{did_you_mean(name, PORTS)} The ports are {', '.join(PORTS)}.")
+    start_tensorflow()
+    module, _, attribute = PORTS[name].partition(":")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()
