@@ -1,0 +1,44 @@
+import pytest
+
+from tf2rl_ports.rl.replay import Replay
+
+
+class StepSpy:
+    """Notes how many steps the replay had been given each time that something was called."""
+
+    def __init__(self, monkeypatch):
+        self.steps, self._monkeypatch = 0, monkeypatch
+        add = Replay.add
+
+        def counted(*arguments):
+            self.steps += 1
+            add(*arguments)
+
+        monkeypatch.setattr(Replay, "add", counted)
+
+    def of_method(self, owner, name):
+        calls = []
+        self._monkeypatch.setattr(owner, name, self._noting(getattr(owner, name), calls))
+        return calls
+
+    def of_agent_attribute(self, owner, name):
+        calls, build = [], owner.__init__
+
+        def built(agent, *arguments):
+            build(agent, *arguments)
+            setattr(agent, name, self._noting(getattr(agent, name), calls))
+
+        self._monkeypatch.setattr(owner, "__init__", built)
+        return calls
+
+    def _noting(self, function, calls):
+        def noted(*arguments):
+            calls.append(self.steps)
+            return function(*arguments)
+
+        return noted
+
+
+@pytest.fixture
+def spy_on_steps(monkeypatch):
+    return StepSpy(monkeypatch)

@@ -1,0 +1,33 @@
+"""Exploration noise. A process maps the previous noise, zero at an episode's start, to the next."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tf2rl_ports.quantities import NonNegative, Positive
+
+
+def ou(
+    previous: np.ndarray,
+    mu: float,
+    sigma: float,
+    rng: np.random.Generator,
+    *,
+    theta: NonNegative = 0.15,
+    dt: Positive = 0.01,
+) -> np.ndarray:
+    """One step of an Ornstein-Uhlenbeck process."""
+    return (
+        previous + theta * (mu - previous) * dt + sigma * math.sqrt(dt) * rng.standard_normal(len(previous))
+    )
+
+
+def gaussian(
+    previous: np.ndarray, mu: float, sigma: float, rng: np.random.Generator, *, shared_draw: bool = True
+) -> np.ndarray:
+    """The origin draws one number for all dimensions."""
+    return np.full(len(previous), mu) + sigma * rng.standard_normal(1 if shared_draw else len(previous))
+
+
+PROCESSES: dict[str, Callable[..., np.ndarray]] = {"ou": ou, "gaussian": gaussian}

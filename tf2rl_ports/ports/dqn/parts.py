@@ -1,0 +1,97 @@
+"""The losses, optimizers and wrappers that a DQN configuration can choose."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, SupportsFloat
+
+import gymnasium as gym
+import tensorflow as tf
+
+from tf2rl_ports.envs.make import flatten_observation
+from tf2rl_ports.quantities import Decay, NonNegative, Positive
+from tf2rl_ports.rl import losses
+from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp
+
+Reduction = Literal["mean", "sum"]
+
+
+class Loss(NamedTuple):
+    """The gradient is that of the batch's `reduction`; the logged loss is always the mean."""
+
+    of_error: Callable[[tf.Tensor], tf.Tensor]
+    reduction: Reduction
+
+
+def huber_loss(*, reduction: Reduction = "mean") -> Loss:
+    return Loss(losses.huber, reduction)
+
+
+def mean_squared_error() -> Loss:
+    return Loss(losses.squared, "mean")
+
+
+def rmsprop(
+    variables: Sequence[tf.Variable], settings: Any, *, initial_mean_square: NonNegative = 1.0
+) -> Optimizer:
+    return RMSProp(
+        variables,
+        decay=settings.decay,
+        momentum=settings.momentum,
+        epsilon=settings.epsilon,
+        centered=settings.centered,
+        initial_mean_square=initial_mean_square,
+    )
+
+
+def positional_adam(variables: Sequence[tf.Variable], settings: Any) -> Optimizer:
+    """The origin hands RMSProp's constants to any optimizer by position, so they become Adam's betas."""
+    return Adam(variables, beta1=settings.decay, beta2=settings.momentum, epsilon=settings.epsilon)
+
+
+def adam(
+    variables: Sequence[tf.Variable],
+    settings: Any,
+    *,
+    beta1: Decay = 0.9,
+    beta2: Decay = 0.999,
+    epsilon: Positive = 1e-8,
+    epsilon_after_correction: bool = False,
+) -> Optimizer:
+    return Adam(
+        variables,
+        beta1=beta1,
+        beta2=beta2,
+        epsilon=epsilon,
+        epsilon_after_correction=epsilon_after_correction,
+    )
+
+
+class PenaliseLastStep(gym.Wrapper):
+    """The episodic variant's -1 for an episode's last step, which it also charges for surviving to the limit."""
+
+    def __init__(self, env: gym.Env, *, at_time_limit: bool = True) -> None:
+        super().__init__(env)
+        self._at_time_limit = at_time_limit
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        penalised = terminated or (truncated and self._at_time_limit)
+        return observation, -1.0 if penalised else reward, terminated, truncated, info
+
+
+LOSSES: dict[str, Callable[..., Loss]] = {
+    "huber_loss": huber_loss,
+    "mean_squared_error": mean_squared_error,
+    "MSE": mean_squared_error,
+    "tf.losses.huber_loss": huber_loss,
+    "tf.losses.mean_squared_error": mean_squared_error,
+}
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "rmsprop": rmsprop,
+    "adam": adam,
+    "tf.train.RMSPropOptimizer": rmsprop,
+    "tf.train.AdamOptimizer": positional_adam,
+}
+WRAPPERS: dict[str, Callable[..., gym.Env]] = {
+    "flatten_observation": flatten_observation,
+    "penalise_last_step": PenaliseLastStep,
+}
