@@ -50,6 +50,13 @@ def test_a_seed_weighs_the_same_however_many_episodes_it_has(tmp_path):
     assert [set(end) for end in curve.interval] == [{10}, {30}]
 
 
+def test_bins_widen_for_the_longest_episodes(tmp_path):
+    episodes = steady(1, 5000, every=10) + [(at, 1) for at in range(5500, 10_001, 500)]
+    write_run(tmp_path / "a", episodes, preset="a3c/cartpole")
+    write_run(tmp_path / "b", steady(1, every=10), preset="paac/cartpole")
+    assert [curve_of(one, TRAIN).at[0] for one in Report(tmp_path).comparisons[:2]] == [1000, 200]
+
+
 def test_a_seed_that_stopped_early_is_drawn_but_not_scored(tmp_path):
     write_run(tmp_path / "a", steady(10))
     write_run(tmp_path / "b", steady(30, steps=2500), seed=1, status="interrupted")

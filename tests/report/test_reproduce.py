@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 from tests.report import fake_train
 from tests.report.folders import read_csv
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.report import Report, jobs, reproduce
 from tf2rl_ports.report.overrides import Overrides
@@ -150,27 +151,45 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.parametrize(
-    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
-def test_a_signal_lets_the_running_seeds_save_and_starts_no_more(tmp_path, number, code):
+def wait_for_calls(out, seeds):
+    folders = [out / f"dqn-default-seed{seed}" for seed in range(seeds)]
+    wait_for(lambda: all((folder / "call.json").exists() for folder in folders))
+    return folders
+
+
+@pytest.mark.parametrize(("number", "stop"), [(signal.SIGINT, Interrupted), (signal.SIGTERM, SystemExit)])
+def test_a_signal_lets_the_running_seeds_save_and_starts_no_more(tmp_path, fake, monkeypatch, number, stop):
+    monkeypatch.setenv("FATES", "wait wait wait")
+    handler = signal.getsignal(number)
+
+    def send():
+        wait_for_calls(tmp_path, 2)
+        os.kill(os.getpid(), number)
+
+    threading.Thread(target=send, daemon=True).start()
+    with pytest.raises(stop) as raised:
+        reproduce("dqn", seeds=3, jobs=2, out=tmp_path)
+    assert (raised.value.code if stop is SystemExit else raised.value.exit_code) == 128 + number
+    for folder in wait_for_calls(tmp_path, 2):
+        assert (folder / "saved").exists()
+        assert has_ended(call_of(folder)["pid"])
+    assert not (tmp_path / "logs" / "dqn-default-seed2.log").exists()
+    assert signal.getsignal(number) == handler
+
+
+def test_a_seed_saves_and_ends_when_reproduce_is_killed(tmp_path):
     script = (
         "import sys; from tf2rl_ports.report import jobs; from tf2rl_ports.cli.main import main;"
         f"jobs.TRAINEE = {fake_train.__name__!r}; sys.exit(main())"
     )
-    command = [sys.executable, "-c", script, "reproduce", "dqn", "--seeds=3", "--jobs=2", f"--out={tmp_path}"]
-    folders = [tmp_path / f"dqn-default-seed{seed}" for seed in range(2)]
-    with subprocess.Popen(command, env=child_environment({"FATES": "wait wait wait"})) as parent:
+    command = [sys.executable, "-c", script, "reproduce", "dqn", f"--out={tmp_path}"]
+    with subprocess.Popen(command, env=child_environment({"FATES": "wait"})) as parent:
         try:
-            wait_for(lambda: all((folder / "call.json").exists() for folder in folders))
-            parent.send_signal(number)
-            assert parent.wait(60) == code
+            (folder,) = wait_for_calls(tmp_path, 1)
         finally:
             parent.kill()
-    if number == signal.SIGKILL:
-        wait_for(lambda: all(has_ended(call_of(folder)["pid"]) for folder in folders))
-    assert all(has_ended(call_of(folder)["pid"]) and (folder / "saved").exists() for folder in folders)
-    assert not (tmp_path / "logs" / "dqn-default-seed2.log").exists()
+    wait_for(lambda: has_ended(call_of(folder)["pid"]))
+    assert (folder / "saved").exists()
 
 
 def test_a_real_training(tmp_path):

@@ -124,6 +124,8 @@ def _draw_runs(axes: Axes, curve: Curve, colour: str) -> tuple[Artist, ...]:
     if len(curve.values) == 1:
         return (line,)
     low, high = curve.interval
+    if curve.at.size == 1:  # A band between one point and itself has no width.
+        axes.vlines(curve.at, low, high, color=colour, alpha=0.3, linewidth=6, zorder=3)
     return axes.fill_between(curve.at, low, high, color=colour, alpha=0.2, linewidth=0, zorder=3), line
 
 

@@ -9,7 +9,7 @@ from tf2rl_ports.report.runs import Run
 from tf2rl_ports.report.task import Task
 
 # Settings that say which seed, how long or where a run was, and nothing about what it computes.
-CIRCUMSTANCES = {"seed", "steps", "gpu_id", "checkpoint_seconds", "stall_seconds", "eval_video"}
+CIRCUMSTANCES = {"seed", "steps", "gpu_id", "checkpoint_seconds", "stall_seconds", "eval_video", "scene_dir"}
 UNSET = "(not set)"
 LONGEST_LABEL = 70
 
@@ -41,7 +41,7 @@ class Group:
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
     ordered = sorted(runs, key=lambda run: (run.name, str(run.task), run.seed))
-    labelled = []
+    labelled: list[tuple[str, list[Run]]] = []
     for namesakes in split_by(ordered, lambda run: run.name):
         variants = split_by(namesakes, lambda run: (run.task, frozenset(_recipe(run).items())))
         labelled += zip(_labels([variant[0] for variant in variants]), variants, strict=True)

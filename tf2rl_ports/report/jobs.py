@@ -70,7 +70,8 @@ def run_jobs(jobs: Sequence[Job], at_a_time: int) -> None:
                 if time.monotonic() > next_progress:
                     next_progress += PROGRESS_SECONDS
                     for job in running:
-                        logger.info("%s: %s", job.folder.name, job.last_words())
+                        if (line := job.last_words()).startswith("step "):
+                            logger.info("%s: %s", job.folder.name, line)
         finally:
             # SIGTERM whatever we were sent: a shell starts background commands with SIGINT ignored.
             for job, process in running.items():

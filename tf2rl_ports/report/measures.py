@@ -13,7 +13,7 @@ from tf2rl_ports.report.stats import Floats
 
 TRAIN, EVAL, LENGTH = "training return", "evaluation return", "training episode length"
 FINAL_SHARE = 0.1
-EPISODES_PER_BIN, FEWEST_BINS, MOST_BINS = 4, 8, 50
+EPISODES_PER_BIN, FEWEST_BINS, MOST_BINS = 3, 10, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,10 @@ class Curve:
 
 
 def bin_width(group: Group) -> int:
-    """A round width that leaves a few episodes of a seed in each bin."""
+    """A round width that leaves a few episodes of a seed in each bin, even where episodes are longest."""
     longest = max(group.runs, key=lambda run: run.progress)
-    bins = min(max(len(longest.returns) // EPISODES_PER_BIN, FEWEST_BINS), MOST_BINS)
+    per_quarter, _ = np.histogram(longest.episodes_at, 4, (0, longest.progress))
+    bins = np.clip(4 * per_quarter.min() // EPISODES_PER_BIN, FEWEST_BINS, MOST_BINS)
     return stats.round_width(longest.progress / bins)
 
 

@@ -89,7 +89,7 @@ def _overview(groups: Sequence[Group]) -> str:
     )
     text = f"Runs: {statuses}."
     if len({group.task for group in groups}) > 1:
-        text += " Runs on different tasks or protocols have separate sections, whose scores do not compare."
+        text += " Scores on different tasks or protocols do not compare."
     if any(len(group.runs) == 1 for group in groups):
         text += " A single seed has no interval."
     if any(1 < len(group.runs) < FEW_SEEDS for group in groups):

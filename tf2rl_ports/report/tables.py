@@ -54,7 +54,7 @@ def score_table(comparison: Comparison) -> Table:
 def headline_table(comparisons: Sequence[Comparison]) -> Table:
     """Every group's training return."""
     scores = [score for comparison in comparisons for score in comparison.scores if score.measure == TRAIN]
-    rows = [[score.group.label, score.group.task.name, *_score_cells(score)] for score in scores]
+    rows = [[score.group.label, str(score.group.task), *_score_cells(score)] for score in scores]
     return Table(["Final training return of", "On", *SCORE_COLUMNS], rows).without_empty_columns()
 
 
