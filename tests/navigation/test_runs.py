@@ -1,0 +1,167 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import tf2rl_ports
+from tests.navigation.scenes import SMALL_ROOM, small_room_with, with_entry
+from tests.support import assert_same_run, bindings_for, record, rows, saved, settings_of, tags, trainer_of
+from tf2rl_ports.cli.main import main
+from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.ports.navigation.a3c import A3CWorker
+from tf2rl_ports.ports.navigation.network import variables_of
+from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env
+from tf2rl_ports.rl.weights import values_of
+
+TINY = {"trunk_width": 8, "head_width": 8, "longest_episode": 12, "eval_max_steps": 6, "eval_episodes": 0}
+ONE_TASK = {**TINY, "scene_dir": str(SMALL_ROOM.parent), "tasks": {"small_room": [13]}, "threads": 1}
+
+
+def train(preset, out, steps, devices=1, **values):
+    bindings = bindings_for(preset.partition("/")[0], **values)
+    return tf2rl_ports.train(preset, out=out, steps=steps, devices=devices, bindings=bindings)
+
+
+@pytest.fixture(scope="module")
+def two_scenes(tmp_path_factory):
+    """A run on two rooms that did not exist before it, with one thread more than tasks."""
+    folder = tmp_path_factory.mktemp("two_scenes")
+    tasks = {"room_3x1_seed2": [1], "room_2x2_seed1": [3, 8]}
+    values = {**TINY, "scene_dir": str(folder / "data"), "tasks": tasks, "eval_episodes": 2}
+    train("nav_a3c/rooms", folder / "run", 400, eval_interval=100, **values)
+    return folder / "run"
+
+
+def test_threads_take_the_tasks_in_turn_and_log_under_their_names(two_scenes):
+    names = ["room_3x1_seed2-1", "room_2x2_seed1-3", "room_2x2_seed1-8"]
+    episodes, logged = rows(two_scenes), tags(two_scenes)
+    assert {(int(row["worker"]), row["task"]) for row in episodes} == set(enumerate([*names, names[0]]))
+    assert set(logged) == {f"{n}/Episode_{tag}" for n in names for tag in ("Reward", "Length", "Max_Q")}
+    for name in names:
+        lengths = [int(row["length"]) for row in episodes if row["task"] == name]
+        assert [value for _, value in logged[f"{name}/Episode_Length"]] == lengths
+    assert max(int(row["length"]) for row in episodes) == TINY["longest_episode"]
+    assert 400 <= record(two_scenes)["agent_steps"] < 400 + 4 * 5
+    assert [row["task"] for row in rows(two_scenes, "evals.csv")][-3:] == names
+
+
+def test_eval_reports_tasks_and_scenes_with_a_video_and_a_picture(two_scenes, tmp_path, capsys):
+    other_goals = "nav_a3c.eval_tasks = {'room_2x2_seed1': [3, 5]}"
+    files = ["--video", str(tmp_path / "a.gif"), "--picture", str(tmp_path / "a.png")]
+    assert main(["eval", str(two_scenes), "--episodes", "2", "--json", "-p", other_goals, *files]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert {name: task["trained"] for name, task in result["tasks"].items()} == {
+        "room_2x2_seed1-3": True,
+        "room_2x2_seed1-5": False,
+    }
+    assert result["scenes"]["room_2x2_seed1"]["returns"] == result["returns"]
+    assert len(result["returns"]) == 4
+    with Image.open(tmp_path / "a.gif") as video, Image.open(tmp_path / "a.png") as picture:
+        assert video.n_frames == sum(result["lengths"]) + 4
+        assert picture.width >= 600
+
+
+def test_an_exported_policy_picks_the_same_actions(two_scenes, tmp_path):
+    policy, rng = tf2rl_ports.load(two_scenes), np.random.default_rng(0)
+    batch = {name: rng.normal(0, 30, (16, 2048, 4)).astype(np.float32) for name in ("history", "target")}
+    batch["scene"] = np.arange(16) % 2
+    actions = [policy.act({name: part[row] for name, part in batch.items()}) for row in range(16)]
+    exported = tf.saved_model.load(str(tf2rl_ports.export(two_scenes, tmp_path / "model")))
+    assert exported.act(batch).numpy().tolist() == actions
+    assert len(set(actions)) > 1
+
+
+@pytest.mark.parametrize("preset", ["nav_a3c/rooms_corrected", "nav_dqn/rooms_corrected"])
+def test_one_thread_resumes_bit_for_bit_even_on_another_device(preset, tmp_path, monkeypatch):
+    values = {**ONE_TASK, "target_sync_period": 20, "memory_size": 30} if "dqn" in preset else ONE_TASK
+    train(preset, tmp_path / "whole", 120, **values)
+    train(preset, tmp_path / "halves", 53, **values)
+    monkeypatch.setattr("tf2rl_ports.parallel.devices.Devices.of_worker", lambda self, index: self.names[-1])
+    train(preset, tmp_path / "halves", 120, devices=2, **values)
+    assert_same_run(tmp_path / "whole", tmp_path / "halves")
+
+
+def test_a_signal_saves_every_thread_and_the_run_continues(tmp_path, monkeypatch):
+    cycle, cycles = A3CWorker.cycle, []
+
+    def interrupting(*arguments):
+        cycles.append(cycle(*arguments))
+        if len(cycles) == 10 and not (tmp_path / "sent").exists():
+            (tmp_path / "sent").touch()
+            signal.raise_signal(signal.SIGINT)
+        return cycles[-1]
+
+    monkeypatch.setattr(A3CWorker, "cycle", interrupting)
+    values, run = {**ONE_TASK, "threads": 3}, tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train("nav_a3c/rooms", run, None, **values)
+    assert record(run)["status"] == "interrupted"
+    assert record(run)["saved_steps"] == sum(each.agent_steps for each in cycles)
+    assert len(saved(run, "state")["workers"]) == 3
+
+    other = small_room_with(tmp_path / "small_room.h5", graph=with_entry((0, 0), -1)).parent
+    with pytest.raises(BadInput, match="not the one that this run was trained on"):
+        train("nav_a3c/rooms", run, None, **{**values, "scene_dir": str(other)})
+    train("nav_a3c/rooms", run, record(run)["agent_steps"] + 30, **values)
+    assert (record(run)["status"], record(run)["updates"]) == ("finished", len(cycles))
+
+
+def test_the_corrected_dqn_syncs_everything_and_follows_the_global_model_across_devices():
+    values = {**ONE_TASK, "threads": 2, "target_sync_period": 7, "batch_size": 4}
+    loop = trainer_of("nav_dqn/rooms_corrected", devices=2, **values)
+    worker, online = loop.workers[1], variables_of(loop.shared.network.layers_of(0))
+    assert "CPU:1" in worker.target_network.variables[0].device or "GPU:1" in worker.agent.model.device
+
+    def target_is(weights):
+        return [
+            (a == b).all() for a, b in zip(values_of(worker.target_network.variables), weights, strict=True)
+        ]
+
+    start = values_of(online)
+    worker.cycle(0.01, 0)
+    assert all(target_is(start))
+    before_sync = values_of(online)
+    worker.cycle(0.01, 0)  # passes step 7 without ending on it
+    assert all(target_is(before_sync))
+    assert not any(target_is(start)) and not any(target_is(values_of(online)))
+    assert len(worker.memory) == 10
+
+    online[-1].assign(online[-1] * np.nan)
+    with pytest.raises(RunFailure, match="diverged"):
+        loop.workers[0].cycle(0.01, 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"tasks": {"small_room": [13, 46]}}, "Each of the 2 tasks needs a thread"),
+        ({"tasks": {"small_room": [60]}}, "goal 60 is out of range"),
+        ({"tasks": {"small_room": [1, 1]}}, "twice"),
+        ({"tasks": {"small_room": []}}, "at least 1 item"),
+        ({"tasks": {"kitchen_02": [1]}}, "no scene file"),
+        ({"tasks": {"room_99x2_seed0": [1]}}, "1 to 30 cells"),
+        ({"eval_tasks": {"small_room": [99]}}, "goal 99 is out of range"),
+        ({"eval_tasks": {"other": [1]}}, "heads only for small_room"),
+        ({"max_steps": 50}, "learning rate reaches zero"),
+        ({"batch_size": 256}, "@one_mean"),
+        ({"memory_size": 10**15}, "Lower nav_dqn.memory_size"),
+    ],
+)
+def test_bad_settings_are_named_before_anything_is_written(tmp_path, values, message):
+    with pytest.raises(BadInput, match=message):
+        train("nav_dqn/rooms", tmp_path / "run", 100, **{**ONE_TASK, **values})
+    assert not (tmp_path / "run").exists()
+
+
+def test_every_rooms_preset_has_four_playable_tasks_each_with_its_own_goal(tmp_path):
+    for preset in ("nav_a3c/rooms", "nav_a3c/rooms_corrected", "nav_dqn/rooms", "nav_dqn/rooms_corrected"):
+        settings = settings_of(preset, scene_dir=str(tmp_path))
+        tasks = load_tasks(settings, settings.tasks)
+        assert len({id(task.scene) for task in tasks}) == 2
+        targets = [make_task_env(settings, task, 5).reset()[0]["target"] for task in tasks]
+        assert len({target.tobytes() for target in targets}) == 4
+        for task, target in zip(tasks, targets, strict=True):
+            np.testing.assert_array_equal(target[:, 0], task.scene.features[task.goal, 0])

@@ -1,0 +1,70 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf2rl_ports.ports.navigation.gradients import clipped_gradient
+from tf2rl_ports.ports.navigation.network import Architecture, Network, fan_in_uniform, variables_of
+from tf2rl_ports.ports.navigation.turns import Turns
+
+
+@pytest.mark.parametrize(("rows", "limit"), [(3, 1e6), (3, 0.5), (20, 0.5)])
+def test_factored_gradients_equal_plain_clipped_ones(rows, limit):
+    rng = np.random.default_rng(0)
+    network = Network(Architecture(2, 16, 8, {"q": 4}, fan_in_uniform), 2, rng)
+    stacks = tf.constant(rng.random((rows + 1, 2048, 2), np.float32))
+
+    def loss(q):
+        return tf.reduce_sum(tf.square(q - 1), axis=1)
+
+    with tf.GradientTape() as tape:
+        targets = tf.repeat(stacks[-1:], rows, axis=0)
+        total = tf.reduce_sum(
+            loss(*network({"history": stacks[:-1], "target": targets, "scene": tf.ones(rows, "int32")}))
+        )
+    plain = [
+        tf.clip_by_norm(each, limit) for each in tape.gradient(total, variables_of(network.layers_of(1)))
+    ]
+    _, factored = clipped_gradient(loss, network, 1, stacks, network.embed(stacks), limit)
+    ours = [tensor for layer in factored for tensor in (layer.kernel(), layer.bias)]
+    for one, other in zip(ours, plain, strict=True):
+        assert np.any(other)
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-6)
+
+
+def test_weights_never_change_under_a_reader_and_no_update_is_lost():
+    turns, weights, changed_under, readers = Turns(), [0], [], []
+    both_reading = threading.Barrier(2, timeout=60)
+
+    def work():
+        for _ in range(100):
+            with turns.reading():
+                before = weights[0]
+                time.sleep(0)
+                changed_under.append(weights[0] != before)
+            with turns.writing():
+                before = weights[0]
+                time.sleep(0)
+                weights[0] = before + 1
+
+    def read_together():
+        with turns.reading():
+            readers.append(both_reading.wait())
+
+    for target, count in ((work, 6), (read_together, 2)):
+        threads = [threading.Thread(target=target, daemon=True) for _ in range(count)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(60)
+    assert (weights[0], any(changed_under), len(readers)) == (600, False, 2)
+
+
+def test_a_failure_gives_up_its_turn():
+    turns = Turns()
+    for turn in (turns.reading, turns.writing, turns.reading, turns.writing):
+        with pytest.raises(ZeroDivisionError), turn():
+            raise ZeroDivisionError
+    assert turns.version == 2

@@ -1,0 +1,66 @@
+"""`scene make`, `scene check` and `scene features`."""
+
+import argparse
+import os
+from pathlib import Path
+
+from tf2rl_ports.errors import BadInput
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    scene = commands.add_parser("scene", help="make, check or add features to navigation scene files")
+    actions = scene.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    make = actions.add_parser("make", help="generate a room from a seed")
+    make.add_argument("file", type=Path, metavar="FILE", help="the HDF5 file to write")
+    make.add_argument("--seed", type=int, default=0, help="decides obstacles and decoration (default 0)")
+    make.add_argument("--width", type=int, default=6, metavar="CELLS", help="default 6; a cell has 4 states")
+    make.add_argument("--depth", type=int, default=6, metavar="CELLS", help="default 6")
+    make.add_argument("--obstacles", type=int, metavar="CELLS", help="default: an eighth of the cells")
+    make.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    make.set_defaults(handler=_make)
+
+    check = actions.add_parser("check", help="check a scene file and summarise it")
+    check.add_argument("file", type=Path, metavar="FILE")
+    check.add_argument(
+        "--goals", type=int, nargs="+", action="extend", default=[], metavar="STATE", help="check these goals"
+    )
+    check.set_defaults(handler=_check)
+
+    features = actions.add_parser("features", help="compute a scene's features from its views with ResNet-50")
+    features.add_argument("file", type=Path, metavar="FILE")
+    features.add_argument(
+        "--weights", default="imagenet", help="a Keras weights file, or imagenet to download (default)"
+    )
+    features.add_argument("--out", type=Path, help="write this new file (default: replace FILE's features)")
+    features.set_defaults(handler=_features)
+
+
+def _make(args: argparse.Namespace) -> None:
+    from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
+    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+
+    room = Room(args.width, args.depth, args.seed, args.obstacles)
+    if os.path.isdir(args.file):
+        raise BadInput(f"{args.file} is a folder. Name a file, such as {args.file / 'room.h5'}.")
+    if os.path.exists(args.file) and not args.force:
+        raise BadInput(f"{args.file} exists. Choose another name, or replace it with --force.")
+    make_scene(args.file, room)
+    print(summarize(args.file))
+
+
+def _check(args: argparse.Namespace) -> None:
+    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+
+    print(summarize(args.file, args.goals))
+
+
+def _features(args: argparse.Namespace) -> None:
+    out = args.out or args.file
+    if os.path.exists(out) and out.resolve() != args.file.resolve():
+        raise BadInput(f"{out} exists. Choose another name for --out.")
+
+    from tf2rl_ports.ports.navigation.scenes.resnet import write_resnet_features
+
+    write_resnet_features(args.file, out, None if args.weights == "imagenet" else Path(args.weights))
+    print(f"Wrote the ResNet-50 features of {args.file}'s views to {out}")

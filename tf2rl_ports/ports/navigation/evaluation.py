@@ -1,0 +1,193 @@
+"""Plays each task with a policy, and scores it beside the shortest path and a random walk."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.ports.evaluation import Evaluation, Watch
+from tf2rl_ports.ports.navigation.pictures import GoalBeside, Panel, save_paths
+from tf2rl_ports.ports.navigation.scenes.graph import random_walk
+from tf2rl_ports.ports.navigation.settings import NavigationSettings
+from tf2rl_ports.ports.navigation.tasks import Task, load_tasks, make_task_env
+from tf2rl_ports.ports.policy import Policy
+from tf2rl_ports.rl.seeds import derived_seed, stream
+
+_REMEMBERED_HISTORIES = 4096
+
+
+@dataclass(frozen=True)
+class Walk:
+    """One episode. `states` begins with the start, and repeats a state after a collision."""
+
+    task: Task
+    states: list[int]
+    score: float
+    collisions: int
+
+    @property
+    def length(self) -> int:
+        return len(self.states) - 1
+
+    @property
+    def arrived(self) -> bool:
+        return self.states[-1] == self.task.goal
+
+    @property
+    def shortest_path(self) -> int:
+        return int(self.task.scene.distances[self.states[0], self.task.goal])
+
+
+@dataclass
+class NavigationEvaluation(Evaluation):
+    """The baselines are for the same starts and the same cap as the walks."""
+
+    walks: list[Walk] = field(default_factory=list)
+    max_steps: int = 0
+    trained: bool = True
+    """Whether the network was trained on all of these goals."""
+    scenes: dict[str, "NavigationEvaluation"] = field(default_factory=dict)
+
+    @property
+    def success_rate(self) -> float:
+        return self._mean(lambda walk: walk.arrived)
+
+    @property
+    def spl(self) -> float:
+        """Success weighted by path length (Anderson et al., 2018), with lengths counted in actions."""
+        return self._mean(
+            lambda walk: walk.arrived * walk.shortest_path / max(walk.length, walk.shortest_path)
+        )
+
+    @property
+    def mean_collisions(self) -> float:
+        return self._mean(lambda walk: walk.collisions)
+
+    @property
+    def shortest_path(self) -> float:
+        return self._mean(lambda walk: walk.shortest_path)
+
+    @functools.cached_property
+    def random_walk_length(self) -> float:
+        total = 0.0
+        for task, walks in _grouped(self.walks, lambda walk: walk.task).items():
+            starts = np.array([walk.states[0] for walk in walks])
+            total += len(walks) * random_walk(task.scene.graph, task.goal, starts, self.max_steps)
+        return total / len(self.walks)
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("success_rate", "spl", "mean_collisions", "shortest_path", "random_walk_length", "trained")
+        scenes = (
+            {"scenes": {name: part.as_dict() for name, part in self.scenes.items()}} if self.scenes else {}
+        )
+        return {**super().as_dict(), **{name: getattr(self, name) for name in names}, **scenes}
+
+    def summary(self) -> str:
+        return (
+            f"success {self.success_rate:.0%}, SPL {self.spl:.2f}, mean length {self.mean_length:.1f} "
+            f"(shortest {self.shortest_path:.1f}), {len(self.walks)} episodes"
+        )
+
+    def text(self) -> str:
+        tasks = {name + " *" * (not part.trained): part for name, part in self._parts().items()}
+        rows = [*tasks.items(), *self.scenes.items(), ("all", self)]
+        width = max(len(name) for name, _ in rows)
+        lines = [
+            f"{'':{width}}  episodes  success   SPL   return  collisions   length  shortest  random walk"
+        ]
+        lines += [
+            f"{name:{width}}  {len(part.walks):8}  {part.success_rate:7.0%}  {part.spl:4.2f}  "
+            f"{part.mean_return:7.2f}  {part.mean_collisions:10.1f}  {part.mean_length:7.1f}  "
+            f"{part.shortest_path:8.1f}  {part.random_walk_length:11.1f}"
+            for name, part in rows
+        ]
+        untrained = " * marks a goal that was not trained." * (not self.trained)
+        return "\n".join([*lines, f"Episodes are cut at {self.max_steps:,} steps.{untrained}"])
+
+    def save_picture(self, path: Path) -> None:
+        panels = [
+            Panel(
+                f"{name}{' (not trained)' * (not part.trained)}\n"
+                f"success {part.success_rate:.0%}, SPL {part.spl:.2f}",
+                part.walks[0].task.scene,
+                part.walks[0].task.goal,
+                [walk.states for walk in part.walks],
+            )
+            for name, part in self._parts().items()
+        ]
+        save_paths(panels, path)
+
+    def _parts(self) -> dict[str, "NavigationEvaluation"]:
+        return {name: part for name, part in self.tasks.items() if isinstance(part, NavigationEvaluation)}
+
+    def _mean(self, measure: Callable[[Walk], float]) -> float:
+        return float(np.mean([measure(walk) for walk in self.walks]))
+
+
+def evaluate_tasks(
+    settings: NavigationSettings, policy: Policy, episodes: int, seed: int, watch: Watch, render: bool
+) -> NavigationEvaluation:
+    """Episode k of a task depends on `seed`, the task and k alone."""
+    walks = []
+    for task in load_tasks(settings, settings.eval_tasks or settings.tasks):
+        env = make_task_env(settings, task, settings.eval_max_steps)
+        env = GoalBeside(env, task.name) if render else env
+        outputs: dict[bytes, np.ndarray] = {}  # a lost agent sees the same few histories again and again
+        for episode in range(episodes):
+            rng = stream(seed, "actions", task.name, episode)
+            start_seed = derived_seed(seed, "start", task.name, episode)
+            walks.append(_walk(task, env, start_seed, policy, outputs, rng, watch))
+
+    def scored(walks: list[Walk]) -> NavigationEvaluation:
+        return NavigationEvaluation(
+            returns=[walk.score for walk in walks],
+            lengths=[walk.length for walk in walks],
+            cut_off=sum(not walk.arrived for walk in walks),
+            walks=walks,
+            max_steps=settings.eval_max_steps,
+            trained=all(walk.task.goal in settings.tasks[walk.task.scene_name] for walk in walks),
+        )
+
+    result = scored(walks)
+    result.tasks = {name: scored(part) for name, part in _grouped(walks, lambda w: w.task.name).items()}
+    result.scenes = {
+        name: scored(part) for name, part in _grouped(walks, lambda w: w.task.scene_name).items()
+    }
+    return result
+
+
+def _walk(
+    task: Task,
+    env: gym.Env,
+    seed: int,
+    policy: Policy,
+    outputs: dict[bytes, np.ndarray],
+    rng: np.random.Generator,
+    watch: Watch,
+) -> Walk:
+    observation, info = env.reset(seed=seed)
+    states, score, collisions, ended = [info["state"]], 0.0, 0, False
+    watch(env)
+    while not ended:
+        if (history := info["frames"].tobytes()) not in outputs:
+            if len(outputs) == _REMEMBERED_HISTORIES:
+                outputs.clear()
+            outputs[history] = policy.outputs_for(observation)
+        observation, reward, terminated, truncated, info = env.step(policy.rule.draw(outputs[history], rng))
+        watch(env)
+        states.append(info["state"])
+        score += float(reward)
+        collisions += info["collided"]
+        ended = terminated or truncated
+    return Walk(task, states, score, collisions)
+
+
+def _grouped(walks: list[Walk], key: Callable[[Walk], Any]) -> dict[Any, list[Walk]]:
+    groups: dict[Any, list[Walk]] = {}
+    for walk in walks:
+        groups.setdefault(key(walk), []).append(walk)
+    return groups

@@ -1,0 +1,116 @@
+"""The siamese network: a trunk that all scenes share, and a head for each scene."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_ports.ports.navigation.scenes.scene import FEATURES
+
+Initializer = Callable[[int, int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
+"""(inputs, units, rng) -> a kernel [units, inputs] and a bias."""
+Trace = list[tuple[tf.Tensor, tf.Tensor]]
+"""The inputs and the outputs of each layer that a batch has passed."""
+
+
+def fan_in_uniform(inputs: int, units: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Kernel and bias uniform within 1 / sqrt(inputs)."""
+    bound = inputs**-0.5
+    return rng.uniform(-bound, bound, (units, inputs)), rng.uniform(-bound, bound, units)
+
+
+def wide_normal(inputs: int, units: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The heads of nav_dqn's origin: a deviation of 0.3 whatever the fan-in, and biases of 0.1."""
+    return rng.normal(0.0, 0.3, (units, inputs)), np.full(units, 0.1)
+
+
+INITIALIZERS = {"fan_in_uniform": fan_in_uniform, "wide_normal": wide_normal}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    history_length: int
+    width: int
+    head_width: int
+    outputs: Mapping[str, int]
+    head_initializer: Initializer
+
+
+class Linear(keras.Layer):
+    """A dense layer whose kernel is [units, inputs], the transpose of Keras's.
+
+    Acting multiplies one row by the kernel, and XLA does that twice as fast on a CPU in this layout.
+    """
+
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray, name: str) -> None:
+        super().__init__(name=name)
+        self.kernel = self.add_weight(shape=kernel.shape, initializer="zeros", name="kernel")
+        self.bias = self.add_weight(shape=bias.shape, initializer="zeros", name="bias")
+        self.kernel.assign(kernel.astype(np.float32))
+        self.bias.assign(bias.astype(np.float32))
+        self.built = True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(inputs, self.kernel.value, transpose_b=True) + self.bias.value
+
+
+class Network(keras.Model):
+    """Called with batches of `history`, `target` and `scene`, it returns each row's outputs from its own head."""
+
+    def __init__(self, architecture: Architecture, scenes: int, rng: np.random.Generator) -> None:
+        super().__init__(name="navigation")
+        self.architecture = shape = architecture
+        self.siamese = Linear(*fan_in_uniform(FEATURES * shape.history_length, shape.width, rng), "siamese")
+        self.fusion = Linear(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
+        sizes = {"hidden": (shape.width, shape.head_width)}
+        sizes |= {name: (shape.head_width, units) for name, units in shape.outputs.items()}
+        self.heads = [
+            [Linear(*shape.head_initializer(*size, rng), f"{name}_{scene}") for name, size in sizes.items()]
+            for scene in range(scenes)
+        ]
+        self.built = True
+
+    def call(self, observation: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+        seen, goal = self.embed(observation["history"]), self.embed(observation["target"])
+        by_head = [self.outputs_of(head, seen, goal, []) for head in range(len(self.heads))]
+        chosen = tf.one_hot(observation["scene"], len(self.heads))[..., None]
+        return [
+            tf.reduce_sum(chosen * tf.stack(output, axis=1), axis=1) for output in zip(*by_head, strict=True)
+        ]
+
+    def embed(self, stacks: tf.Tensor) -> tf.Tensor:
+        """[B, 2048, H] -> [B, width], before the ReLU."""
+        return self.siamese(flattened(stacks))
+
+    def outputs_of(self, head: int, seen: tf.Tensor, goal: tf.Tensor, trace: Trace) -> list[tf.Tensor]:
+        """From embeddings of histories [B, width] and of the goal [B or 1, width]. Appends to `trace`."""
+
+        def through(layer: Linear, before_relu: tf.Tensor) -> tf.Tensor:
+            inputs = tf.nn.relu(before_relu)
+            trace.append((inputs, layer(inputs)))
+            return trace[-1][1]
+
+        hidden_layer, *output_layers = self.heads[head]
+        fused = through(self.fusion, tf.concat([seen, tf.broadcast_to(goal, tf.shape(seen))], axis=1))
+        hidden = through(hidden_layer, fused)
+        return [through(layer, hidden) for layer in output_layers]
+
+    def layers_of(self, head: int) -> list[Linear]:
+        """The trunk and one head, in the order in which a batch passes them."""
+        return [self.siamese, self.fusion, *self.heads[head]]
+
+
+def flattened(stacks: tf.Tensor) -> tf.Tensor:
+    """Row-major, as in the origin, so that the frames are interleaved."""
+    return tf.reshape(stacks, (-1, stacks.shape[1] * stacks.shape[2]))
+
+
+def variables_of(layers: Sequence[Linear]) -> list[tf.Variable]:
+    return [weight.value for layer in layers for weight in (layer.kernel, layer.bias)]
+
+
+def copy_layers(copies: Sequence[Linear], originals: Sequence[Linear]) -> None:
+    for copy, original in zip(variables_of(copies), variables_of(originals), strict=True):
+        copy.assign(original)

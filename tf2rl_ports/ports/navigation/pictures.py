@@ -1,0 +1,122 @@
+"""What a walk looks like: to the agent, beside its goal, and from above."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.ports.navigation.env import NavigationEnv
+from tf2rl_ports.ports.navigation.scenes.floor_plan import CELL_METRES
+from tf2rl_ports.ports.navigation.scenes.graph import COLLISION, FORWARD
+from tf2rl_ports.ports.navigation.scenes.scene import Scene
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_VIEW_SIZE = (400, 300)
+_CAPTION_HEIGHT = 28
+_WHITE, _GREEN, _RED = (255, 255, 255), (120, 235, 120), (255, 120, 110)
+_MAX_PATHS = 10
+
+
+class GoalBeside(gym.Wrapper):
+    """Renders the agent's view on the left and the goal's on the right, each above a caption."""
+
+    def __init__(self, env: gym.Env, title: str) -> None:
+        super().__init__(env)
+        assert isinstance(env.unwrapped, NavigationEnv)
+        self._inner = env.unwrapped
+        self._goal_half = _captioned(self._inner.scene.view(self._inner.goal), f"goal: {title}", _WHITE)
+        self._steps, self._collided = 0, False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        self._steps, self._collided = 0, False
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        outcome = self.env.step(action)
+        self._steps, self._collided = self._steps + 1, outcome[4]["collided"]
+        return outcome
+
+    def render(self) -> Any:
+        caption, colour = f"step {self._steps}" if self._steps else "start", _WHITE
+        if self._inner.state == self._inner.goal:
+            caption, colour = f"{caption}: arrived", _GREEN
+        elif self._collided:
+            caption, colour = f"{caption}: collision", _RED
+        return np.hstack(
+            [_captioned(self._inner.scene.view(self._inner.state), caption, colour), self._goal_half]
+        )
+
+
+def _captioned(view: np.ndarray, caption: str, colour: tuple[int, ...]) -> np.ndarray:
+    resized = cv2.resize(view, _VIEW_SIZE, interpolation=cv2.INTER_AREA)
+    half = np.pad(resized, ((4, _CAPTION_HEIGHT), (4, 4), (0, 0)), constant_values=32)
+    cv2.putText(half, caption, (8, len(half) - 9), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 1, cv2.LINE_AA)
+    return half
+
+
+class Panel(NamedTuple):
+    title: str
+    scene: Scene
+    goal: int
+    paths: Sequence[Sequence[int]]
+
+
+def save_paths(panels: Sequence[Panel], path: Path) -> None:
+    """A floor plan for each panel, with its goal and its first ten paths."""
+    from matplotlib.figure import Figure
+
+    columns = min(len(panels), 4 if len(panels) % 5 else 5)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(max(3.0 * columns, 6), 3.4 * rows + 0.3), layout="constrained")
+    for index, panel in enumerate(panels, start=1):
+        _draw_panel(figure.add_subplot(rows, columns, index), panel)
+    figure.supxlabel("arrow: start     star: goal, with its heading     cross: cut off", fontsize=9)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, dpi=100)
+    except (OSError, ValueError) as error:
+        raise BadInput(f"Cannot write the picture {path}: {error}") from error
+
+
+def _draw_panel(axes: "Axes", panel: Panel) -> None:
+    from matplotlib.patches import Rectangle
+
+    location, facing = panel.scene.location, _facing(panel.scene)
+    for cell in np.unique(location, axis=0):
+        axes.add_patch(Rectangle(cell - CELL_METRES / 2, CELL_METRES, CELL_METRES, fc="white", ec="0.88"))
+    paths = panel.paths[:_MAX_PATHS]
+    # Each path has a lane of its own, so that none hides another.
+    lanes = np.linspace(-0.3, 0.3, len(paths) + 2)[1:-1] * CELL_METRES
+    for index, (states, lane) in enumerate(zip(paths, lanes, strict=True)):
+        points, colour = location[list(states)] + lane, f"C{index}"
+        axes.plot(*points.T, color=colour, linewidth=1.4)
+        axes.arrow(*points[0], *facing[states[0]] * 1e-3, color=colour, head_width=0.09, zorder=3)
+        if states[-1] != panel.goal:
+            axes.plot(*points[-1], "x", color=colour, markersize=8, markeredgewidth=2)
+    axes.arrow(*location[panel.goal], *facing[panel.goal] * 0.17, color="black", head_width=0.07, zorder=4)
+    axes.plot(*location[panel.goal], "*", color="gold", markeredgecolor="black", markersize=17, zorder=5)
+    low, high = location.min(axis=0) - 0.7 * CELL_METRES, location.max(axis=0) + 0.7 * CELL_METRES
+    axes.set(
+        xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[], aspect="equal", facecolor="0.45"
+    )
+    axes.set_title(panel.title, fontsize=10, parse_math=False)
+
+
+def _facing(scene: Scene) -> np.ndarray:
+    """[N, 2] unit vectors. The format does not say where 0 degrees points, so the forward edges decide."""
+    angles = np.radians(scene.rotation)
+    facing = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    ahead = scene.graph[:, FORWARD]
+    for rotation in np.unique(scene.rotation):
+        moving = (scene.rotation == rotation) & (ahead != COLLISION)
+        move = (scene.location[ahead[moving]] - scene.location[moving]).sum(axis=0)
+        if move.any():
+            facing[scene.rotation == rotation] = move / np.linalg.norm(move)
+    return facing

@@ -1,0 +1,1 @@
+"""Scene files in the THOR HDF5 format: reading, checking and generating them."""

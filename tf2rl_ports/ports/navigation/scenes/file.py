@@ -1,0 +1,118 @@
+"""Opens scene files that may come from anyone, and writes new ones without ever leaving half a file."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean
+
+MAX_STATES = 10_000
+MAX_VIEW_SIDE = 2048
+MAX_READ_BYTES = 2**30
+PUBLISHED_SCENES = "http://vision.stanford.edu/yukezhu/thor_v1_scene_dumps.zip"
+
+
+@contextlib.contextmanager
+def open_scene_file(path: Path) -> Iterator[h5py.File]:
+    if not os.path.isfile(path):
+        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*.h5")])
+        raise BadInput(
+            f"There is no scene file {path}.{hint} The THOR scenes are published as {PUBLISHED_SCENES}. "
+            f"To generate a room instead, run: tf2rl-ports scene make {path}"
+        )
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for damaged files
+        raise BadInput(f"{path} cannot be read as an HDF5 file: {error}") from error
+
+
+def has_dataset(file: h5py.File, name: str) -> bool:
+    """Whether the name is taken. Unlike `name in file`, it follows no link."""
+    return file.get(name, getlink=True) is not None
+
+
+def checked_dataset(file: h5py.File, name: str, *shapes: tuple[int | str, ...]) -> h5py.Dataset:
+    """A numeric dataset that lies wholly inside the file and has one of the shapes. No value is read.
+
+    In a shape, a string stands for any positive size.
+    """
+    where = f"{file.filename}: the dataset '{name}'"
+    link = file.get(name, getlink=True)
+    if link is None:
+        raise BadInput(f"{where} is missing.")
+    # A soft link is refused too, as its path may lead through an external one.
+    if not isinstance(link, h5py.HardLink):
+        raise BadInput(f"{where} is a link, and may lead to another file. Store the values themselves.")
+    dataset = file[name]
+    if not isinstance(dataset, h5py.Dataset):
+        raise BadInput(f"{where} is not an array.")
+    if dataset.is_virtual or dataset.external:
+        kind = "is virtual" if dataset.is_virtual else "has external storage"
+        raise BadInput(f"{where} {kind}, so it reads other files. Store the values themselves.")
+    if dataset.dtype.kind not in "iuf":
+        raise BadInput(f"{where} must hold numbers, not {dataset.dtype}.")
+    if not any(_fits(dataset.shape or (), shape) for shape in shapes):
+        wanted = " or ".join(_written(shape) for shape in shapes)
+        raise BadInput(f"{where} has the shape {_written(dataset.shape or ())}, but must have {wanted}.")
+    if dataset.chunks and np.prod(dataset.chunks, dtype=float) * dataset.dtype.itemsize > MAX_READ_BYTES:
+        raise BadInput(f"{where} is stored in chunks above the limit of {MAX_READ_BYTES >> 20} MiB.")
+    return dataset
+
+
+def count_states(file: h5py.File) -> int:
+    states = len(checked_dataset(file, "location", ("N", 2)))
+    if states > MAX_STATES:
+        raise BadInput(f"{file.filename} has {states:,} states, above the limit of {MAX_STATES:,}.")
+    return states
+
+
+def checked_views(file: h5py.File) -> h5py.Dataset:
+    views = checked_dataset(file, "observation", (count_states(file), "height", "width", 3))
+    if max(views.shape[1:3]) > MAX_VIEW_SIDE:
+        raise BadInput(
+            f"{file.filename}: the views in 'observation' are {views.shape[1]} x {views.shape[2]} pixels, "
+            f"above the limit of {MAX_VIEW_SIDE} a side."
+        )
+    return views
+
+
+def as_rgb(views: np.ndarray) -> np.ndarray:
+    """Views of any numeric type as uint8. Floats that never exceed 1 are taken to span 0 to 1."""
+    if views.dtype.kind == "f":
+        views = np.nan_to_num(views)
+        views = np.rint(views * 255 if views.max() <= 1 else views)
+    return np.clip(views, 0, 255).astype(np.uint8)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`. What is written there takes the place of `path` once it is whole."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}.") from error
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise RunFailure(f"Writing {path} failed: {error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int | str, ...]) -> bool:
+    return len(shape) == len(wanted) and all(
+        size > 0 if isinstance(want, str) else size == want for size, want in zip(shape, wanted, strict=True)
+    )
+
+
+def _written(shape: tuple[int | str, ...]) -> str:
+    return f"[{', '.join(map(str, shape))}]"

@@ -1,0 +1,133 @@
+"""A scene in memory: everything in its file but the images."""
+
+import dataclasses
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.ports.navigation.scenes import file as scene_file
+from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS, UNREACHABLE, distances_to
+
+FEATURES = 2048
+_ROWS_PER_READ = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scene:
+    """A state is a cell and a heading. Nothing here ever changes, so all threads share one scene."""
+
+    path: Path
+    features: np.ndarray  # [N, K, 2048] float32: the first K of the file's vectors
+    location: np.ndarray  # [N, 2] metres
+    rotation: np.ndarray  # [N] degrees
+    graph: np.ndarray  # [N, 4]
+    distances: np.ndarray  # [N, N] from the row's state to the column's
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def __len__(self) -> int:
+        return len(self.graph)
+
+    def __deepcopy__(self, memo: dict) -> "Scene":
+        return self  # gymnasium.make copies its arguments
+
+    def stack(self, frames: np.ndarray) -> np.ndarray:
+        """Frames [..., H], each `state * K + k`, as the network sees them: [..., 2048, H]."""
+        return np.ascontiguousarray(self.features.reshape(-1, FEATURES)[frames].swapaxes(-1, -2))
+
+    def starts(self, goal: int) -> np.ndarray:
+        """The states in which an episode may begin. Refuses a goal that cannot be played."""
+        if not 0 <= goal < len(self):
+            raise BadInput(f"{self.path}: goal {goal} is out of range: the states are 0 to {len(self) - 1}.")
+        starts = np.flatnonzero(self.distances[:, goal] > 0)
+        starts = starts[starts != goal]
+        if not len(starts):
+            raise BadInput(f"{self.path}: goal {goal} is unreachable: no other state has a path to it.")
+        stranded = starts[distances_to(self.graph, np.array([goal]))[starts, 0] == UNREACHABLE]
+        if len(stranded):
+            raise BadInput(
+                f"{self.path}: goal {goal} is unreachable from state {stranded[0]} by the edges of 'graph', "
+                "though 'shortest_path_distance' gives a path."
+            )
+        return starts
+
+    def view(self, state: int) -> np.ndarray:
+        """The RGB image of a state, read from the file now."""
+        with scene_file.open_scene_file(self.path) as file:
+            return scene_file.as_rgb(scene_file.checked_views(file)[state])
+
+
+def read_scene(path: str | Path, features_per_state: int | None = 1) -> Scene:
+    """Reads and checks a scene file, with the first `features_per_state` vectors of each state (None: all)."""
+    path = Path(path).expanduser()
+    with scene_file.open_scene_file(path) as file:
+        states = scene_file.count_states(file)
+        if scene_file.has_dataset(file, "observation"):
+            scene_file.checked_views(file)
+        rotation = scene_file.checked_dataset(file, "rotation", (states,))
+        graph = scene_file.checked_dataset(file, "graph", (states, ACTIONS))
+        distances = scene_file.checked_dataset(file, "shortest_path_distance", (states, states))
+        features = feature_dataset(file)
+        scene = Scene(
+            path=path,
+            features=_read_features(features, features_per_state),
+            location=_read_finite(file["location"], ()),
+            rotation=_read_finite(rotation, ()),
+            graph=_read_whole_numbers(graph, "an edge"),
+            distances=_read_whole_numbers(distances, "a distance"),
+        )
+    for array in (scene.features, scene.location, scene.rotation, scene.graph, scene.distances):
+        array.flags.writeable = False
+    return scene
+
+
+def feature_dataset(file: h5py.File) -> h5py.Dataset:
+    states = scene_file.count_states(file)
+    return scene_file.checked_dataset(file, "resnet_feature", (states, "K", FEATURES), (states, FEATURES))
+
+
+def _read_features(dataset: h5py.Dataset, count: int | None) -> np.ndarray:
+    stored = dataset.shape[1] if dataset.ndim == 3 else 1
+    count = stored if count is None else count
+    where = f"{dataset.file.filename}: 'resnet_feature'"
+    if not 1 <= count <= stored:
+        raise BadInput(f"{where} has {stored} vector(s) per state, but features_per_state is {count}.")
+    if len(dataset) * count * FEATURES * 4 > scene_file.MAX_READ_BYTES:
+        raise BadInput(
+            f"{where} with {count:,} vectors per state is above the limit of "
+            f"{scene_file.MAX_READ_BYTES >> 20} MiB. Set features_per_state to fewer."
+        )
+    selection = np.s_[:, :count] if dataset.ndim == 3 else ()
+    return _read_finite(dataset, selection).reshape(len(dataset), count, FEATURES)
+
+
+def _read_finite(dataset: h5py.Dataset, selection: tuple) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = dataset[selection].astype(np.float32, copy=False)
+    broken = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if broken.any():
+        raise BadInput(
+            f"{dataset.file.filename}: '{dataset.name[1:]}' holds NaN or infinity at state {broken.argmax()}."
+        )
+    return values
+
+
+def _read_whole_numbers(dataset: h5py.Dataset, what: str) -> np.ndarray:
+    """A table of numbers from -1 to N - 1, read in blocks: as stored, it can be four times as large."""
+    states = len(dataset)
+    table = np.empty(dataset.shape, np.int16)
+    for first in range(0, states, _ROWS_PER_READ):
+        block = dataset[first : first + _ROWS_PER_READ]
+        wrong = ~((block >= -1) & (block < states) & (block == np.floor(block)))
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            raise BadInput(
+                f"{dataset.file.filename}: '{dataset.name[1:]}' has {what} out of range: "
+                f"[{first + row}, {column}] is {block[row, column]}, not a whole number from -1 to {states - 1}."
+            )
+        table[first : first + _ROWS_PER_READ] = block
+    return table
