@@ -113,7 +113,7 @@ def test_the_corrected_dqn_syncs_everything_and_follows_the_global_model_across_
     values = {**ONE_TASK, "threads": 2, "target_sync_period": 7, "batch_size": 4}
     loop = trainer_of("nav_dqn/rooms_corrected", devices=2, **values)
     worker, online = loop.workers[1], variables_of(loop.shared.network.layers_of(0))
-    assert "CPU:1" in worker.target_network.variables[0].device or "GPU:1" in worker.agent.model.device
+    assert worker.target_network.variables[0].device.endswith(":1")
 
     def target_is(weights):
         return [

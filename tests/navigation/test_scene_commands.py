@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import h5py
 import keras
@@ -12,6 +13,7 @@ from tf2rl_ports.ports.navigation.scenes.features import random_features, thumbn
 from tf2rl_ports.ports.navigation.scenes.floor_plan import draw_floor_plan, states_of
 from tf2rl_ports.ports.navigation.scenes.graph import BACKWARD, FORWARD, TURN_LEFT, TURN_RIGHT, distances_to
 from tf2rl_ports.ports.navigation.scenes.ray_caster import RayCaster
+from tf2rl_ports.ports.navigation.scenes.resnet import resnet_features
 from tf2rl_ports.ports.navigation.scenes.scene import read_scene
 
 
@@ -112,19 +114,25 @@ def test_make_and_check_need_no_tensorflow(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-def test_features_are_those_of_resnet_with_the_given_weights(tmp_path):
+def test_features_come_from_resnet_with_the_given_weights(tmp_path):
     keras.utils.set_random_seed(0)
     resnet = keras.applications.ResNet50(include_top=False, pooling="avg", weights=None)
+    resnet.get_layer("conv5_block3_3_bn").beta.assign(np.tile([-1e9, 100], 1024))  # silences even features
     resnet.save_weights(tmp_path / "resnet.weights.h5")
     scene = tmp_path / "a.h5"
     scene_command("make", scene, "--width", 1, "--depth", 1)
-    with h5py.File(scene, "r+") as file:
-        del file["resnet_feature"]
-        file["observation"][2] = np.broadcast_to(np.uint8([200, 100, 0]), (300, 400, 3))
     assert scene_command("features", scene, "--weights", tmp_path / "resnet.weights.h5") == 0
-    centred_bgr = np.broadcast_to(np.float32([0, 100, 200]) - [103.939, 116.779, 123.68], (1, 224, 224, 3))
-    expected = resnet(centred_bgr.astype(np.float32))
-    np.testing.assert_allclose(read_scene(scene).features[2], expected, rtol=1e-3, atol=1e-2)
+    features = read_scene(scene).features[:, 0]
+    assert not features[:, ::2].any()
+    assert features[:, 1::2].all()
+    assert len(np.unique(features, axis=0)) == 4
+
+
+def test_resnet_is_given_centred_bgr_images_of_its_size():
+    views = np.broadcast_to(np.uint8([200, 100, 0]), (2, 300, 400, 3))
+    given = resnet_features(SimpleNamespace(predict_on_batch=lambda images: images), views)
+    assert given.shape == (2, 224, 224, 3)
+    np.testing.assert_allclose(given[1, 9, 9], [0 - 103.939, 100 - 116.779, 200 - 123.68], rtol=1e-5)
 
 
 def test_features_refuses_bad_files_and_changes_nothing(tmp_path, capsys):

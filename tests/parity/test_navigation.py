@@ -1,7 +1,6 @@
 """Scripted environments and choices drive the workers that training uses, built from the original presets."""
 
 import contextlib
-import itertools
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +21,7 @@ from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env
 
 
 class Script(gym.Env):
-    """Pays `rewards` in turn. `ends` says of each step whether it is terminal. Shows `states[steps taken]`."""
+    """Shows `states` and pays `rewards` in turn. `ends` says of each step whether it is terminal."""
 
     observation_space, action_space = gym.spaces.Dict(), gym.spaces.Discrete(4)
 
@@ -258,7 +257,8 @@ def test_dqn_sync(case, monkeypatch):
     )
     player = Player(gym.wrappers.TimeLimit(script, settings.longest_episode), 0)
     worker, lengths = NavDQN().worker(settings, agent, player, script.scene(), 0), []
-    for cycles in itertools.count(1):
+    cycles = 0
+    while len(lengths) < len(case.inputs["steps_to_goal"]):
         lengths += [episode.length for episode in worker.cycle(0.0, 0).episodes]
-        if len(lengths) == len(case.inputs["steps_to_goal"]):
-            return case.check({"episode_lengths": lengths, "cycles": cycles, "sync_steps": sync_steps})
+        cycles += 1
+    case.check({"episode_lengths": lengths, "cycles": cycles, "sync_steps": sync_steps})

@@ -38,7 +38,7 @@ class DQNAgent:
             numbers,
         ]
         self.gradient = model.compile_gradient(self._losses, signature)
-        """(histories, target, its embedding, actions, TD targets, weights) -> losses, their sum's gradient."""
+        """(histories, target, its embedding, actions, TD targets, weights) -> losses, and the gradient."""
 
     def q_values(self, history: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return self.model.forward(history, goal)[1]
@@ -62,7 +62,7 @@ class DQNAgent:
 
 
 class TargetNetwork:
-    """A thread's own trunk and head, drawn at random. Call `copy_all` and `sync` while the model is steady."""
+    """A thread's own trunk and head, drawn at random. `copy_all` and `sync` need a steady model."""
 
     def __init__(
         self,

@@ -57,7 +57,7 @@ class Linear(keras.Layer):
 
 
 class Network(keras.Model):
-    """Called with batches of `history`, `target` and `scene`, it returns each row's outputs from its own head."""
+    """Maps batches of `history`, `target` and `scene` to the outputs of each row's own head."""
 
     def __init__(self, architecture: Architecture, scenes: int, rng: np.random.Generator) -> None:
         super().__init__(name="navigation")

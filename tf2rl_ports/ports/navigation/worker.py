@@ -30,7 +30,7 @@ class Worker(Protocol):
 
 
 def once_per_history(player: Player, forward: Callable[[np.ndarray], T]) -> Callable[[], T]:
-    """`forward` of the player's history, for one rollout. A collision can repeat a history, and then is free."""
+    """`forward` of the player's history, for one rollout. A history that a collision repeats is free."""
     known: dict[bytes, T] = {}
 
     def current() -> T:

@@ -26,7 +26,7 @@ def open_scene_file(path: Path) -> Iterator[h5py.File]:
             f"To generate a room instead, run: tf2rl-ports scene make {path}"
         )
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             yield file
     except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for damaged files
         raise BadInput(f"{path} cannot be read as an HDF5 file: {error}") from error

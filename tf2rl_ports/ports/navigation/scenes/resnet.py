@@ -20,6 +20,7 @@ def write_resnet_features(path: Path, out: Path, weights: Path | None) -> None:
     with scene_file.open_scene_file(path) as file:
         views = scene_file.checked_views(file)
         model = _imagenet_model() if weights is None else _model_from_file(weights)
+        model.compile(jit_compile=True)  # without XLA, small batches can take a very slow CPU path
         batches = (views[first : first + _BATCH_SIZE] for first in range(0, len(views), _BATCH_SIZE))
         features = np.concatenate([resnet_features(model, batch) for batch in batches])
     if not np.isfinite(features).all():

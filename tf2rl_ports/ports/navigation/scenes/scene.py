@@ -62,7 +62,7 @@ class Scene:
 
 
 def read_scene(path: str | Path, features_per_state: int | None = 1) -> Scene:
-    """Reads and checks a scene file, with the first `features_per_state` vectors of each state (None: all)."""
+    """Reads and checks a scene file. Keeps each state's first `features_per_state` vectors (None: all)."""
     path = Path(path).expanduser()
     with scene_file.open_scene_file(path) as file:
         states = scene_file.count_states(file)
@@ -127,7 +127,8 @@ def _read_whole_numbers(dataset: h5py.Dataset, what: str) -> np.ndarray:
             row, column = np.argwhere(wrong)[0]
             raise BadInput(
                 f"{dataset.file.filename}: '{dataset.name[1:]}' has {what} out of range: "
-                f"[{first + row}, {column}] is {block[row, column]}, not a whole number from -1 to {states - 1}."
+                f"[{first + row}, {column}] is {block[row, column]}, "
+                f"not a whole number from -1 to {states - 1}."
             )
         table[first : first + _ROWS_PER_READ] = block
     return table
