@@ -33,3 +33,15 @@ def n_step_returns(
     reward = np.where(used, rewards * gamma ** np.arange(n), 0.0).sum(axis=1)
     discount = gamma**steps * ~terminated[np.arange(count), steps - 1]
     return reward.astype(np.float32), discount.astype(np.float32), steps
+
+
+def generalised_advantages(
+    rewards: ArrayLike, values: ArrayLike, bootstrap: float, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """GAE of one episode (Schulman et al. 2015): its TD errors, discounted by `gamma * gae_lambda`.
+
+    rewards, values: [T]. bootstrap: the value after the last step, zero if that step terminated.
+    """
+    all_values = np.append(np.asarray(values, np.float64), bootstrap)
+    td_errors = np.asarray(rewards, np.float64) + gamma * all_values[1:] - all_values[:-1]
+    return discounted_returns(td_errors, gamma * gae_lambda)
