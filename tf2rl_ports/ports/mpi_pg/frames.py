@@ -1,0 +1,37 @@
+"""The origin's Atari pipeline: gym's old `-v0` emulator, and each screen shrunk on its own."""
+
+from typing import Literal
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.atari import emulator
+from tf2rl_ports.envs.stages import FrameStack
+from tf2rl_ports.quantities import Fraction, PositiveCount, Width
+
+ChannelOrder = Literal["bgr", "rgb"]
+
+
+def small_grey_frame(screen: np.ndarray, size: tuple[int, int], grey_as: ChannelOrder) -> np.ndarray:
+    """Resizes an RGB screen, then makes it grey. Reading it as "bgr" swaps the weights of red and blue."""
+    small = cv2.resize(screen, size[::-1], interpolation=cv2.INTER_LINEAR)
+    return cv2.cvtColor(small, cv2.COLOR_BGR2GRAY if grey_as == "bgr" else cv2.COLOR_RGB2GRAY)
+
+
+def plain_atari(
+    game: str,
+    *,
+    frameskip: PositiveCount = 3,
+    frameskip_spread: Literal[0, 1] = 1,
+    sticky_actions: Fraction = 0.25,
+    size: tuple[Width, Width] = (84, 84),
+    grey_as: ChannelOrder = "bgr",
+    stacked_frames: Width = 1,
+) -> gym.Env:
+    """Each step lasts `frameskip` frames, give or take `frameskip_spread`. No no-ops, lives or clipping."""
+    drawn = (max(frameskip - frameskip_spread, 1), frameskip + frameskip_spread + 1)
+    env = emulator(
+        game, frameskip=drawn if frameskip_spread else frameskip, sticky_actions=sticky_actions, max_frames=0
+    )
+    return FrameStack(env, lambda screen: small_grey_frame(screen, size, grey_as), stacked_frames)
