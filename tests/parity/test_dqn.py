@@ -9,6 +9,7 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import grey_area_frame
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.dqn.agent import DQNAgent
+from tf2rl_ports.ports.dqn.ahead import UpdatesAhead
 from tf2rl_ports.ports.dqn.loops import exploration_rate
 from tf2rl_ports.rl.replay import Batch
 
@@ -46,6 +47,18 @@ def test_update(case):
     ]
     actual["loss"] = [means.loss for means, _ in results]
     actual["q_after"] = [results[-1][1], *map(agent.q_values, batch.state[1:])]
+    case.check(actual, variables)
+
+
+@cases("dqn_cartpole", "dqn_cartpole_adam", "dqn_cartpole_centered", "dqn_cartpole_rmsprop")
+def test_updates_computed_ahead(case):
+    agent, batch, variables, actual = agent_and_batch(case)
+    updates = UpdatesAhead(agent, Devices())
+    actual["q"] = [updates.q_values(each) for each in batch.state]
+    repeated = Batch(*[np.concatenate([values] * case.updates) for values in batch])
+    updates.compute(repeated, [case.settings["learning_rate"]] * case.updates)
+    actual["loss"] = [updates.take().loss for _ in range(case.updates)]
+    actual["q_after"] = [updates.q_values(each) for each in batch.state]
     case.check(actual, variables)
 
 

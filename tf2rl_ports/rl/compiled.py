@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-Execute = Callable[[list[np.ndarray]], Sequence[tf.Tensor]]
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
+
+Execute = Callable[[list[Any]], Sequence[tf.Tensor]]
 
 
 class Compiled:
@@ -37,6 +39,14 @@ class Compiled:
             self._execute = _direct_call(self.concrete, device)
         except (ImportError, AttributeError):
             self._execute = _public_call(self.concrete, device)
+
+    def on_tensors(self, *arguments: Any) -> list[tf.Tensor]:
+        """For values that only pass from one compiled call to another: takes tensors too, and returns them flat."""
+        inputs = [
+            value if isinstance(value, tf.Tensor) else np.asarray(value, dtype)
+            for value, dtype in zip(arguments, self._dtypes, strict=True)
+        ]
+        return list(self._execute(inputs))
 
     def __call__(self, *arguments: Any) -> Any:
         arrays = [np.asarray(value, dtype) for value, dtype in zip(arguments, self._dtypes, strict=True)]
@@ -79,8 +89,8 @@ def _direct_call(concrete: Any, device: str) -> Execute:
     output_count = len(concrete.outputs)
 
     def execute(arrays: list[np.ndarray]) -> Sequence[tf.Tensor]:
-        inputs = [EagerTensor(array, "") for array in arrays] + captured
-        return TFE_Py_Execute(runtime, device, name, inputs, attributes, output_count) or ()
+        inputs = [each if type(each) is EagerTensor else EagerTensor(each, _HOST) for each in arrays]
+        return TFE_Py_Execute(runtime, device, name, inputs + captured, attributes, output_count) or ()
 
     return execute
 

@@ -1,7 +1,8 @@
 """A uniform replay that keeps each frame once."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -88,7 +89,21 @@ class Replay:
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
         """Uniform, with replacement."""
-        return self.gather(rng.integers(self.added - len(self), self.added, batch_size))
+        return self.gather(self.added - len(self) + (rng.random(batch_size) * len(self)).astype(np.int64))
+
+    def sample_ahead(self, batch_size: int, steps_later: Sequence[int], rng: np.random.Generator) -> Batch:
+        """What `sample` would return after each of these numbers of further steps, joined; the first must be 0.
+
+        It stops before the first batch that needs a step not yet played, and `rng` is then as if `sample` had
+        been called for the others.
+        """
+        added = self.added + np.array(steps_later)[:, None]
+        held = np.minimum(added, self._capacity)
+        indices = added - held + (rng.random((len(added), batch_size)) * held).astype(np.int64)
+        unknown = (indices[1:].max(axis=1) + self._n_step > self.added).nonzero()[0]
+        count = unknown[0] + 1 if len(unknown) else len(indices)
+        cast(np.random.PCG64, rng.bit_generator).advance(-indices[count:].size)
+        return self.gather(indices[:count].ravel())
 
     def gather(self, indices: np.ndarray) -> Batch:
         """The transitions with these numbers, counted from the first ever added, folded over n steps."""

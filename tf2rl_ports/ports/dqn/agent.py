@@ -35,10 +35,13 @@ class Details(NamedTuple):
     next_q: tf.Tensor
     gradients: list[tf.Tensor]
 
+    def means(self) -> tf.Tensor:
+        return tf.stack([tf.reduce_mean(values) for values in self[: len(Means._fields)]])
+
 
 class DQNAgent:
     def __init__(self, settings: DQNSettings, spaces: Spaces, devices: Devices) -> None:
-        self._settings, self._devices, self._loss = settings, devices, settings.loss_fn()
+        self.settings, self._devices, self._loss = settings, devices, settings.loss_fn()
         with devices.scope():
             self.online, self.target = q_network(settings, spaces), q_network(settings, spaces)
             self.optimizer = settings.optimizer(weights.trainable(self.online), settings)
@@ -47,14 +50,11 @@ class DQNAgent:
 
         states, per_example = spec_of(spaces.observation, settings.batch_size), [settings.batch_size]
         numbers, actions = tf.TensorSpec(per_example), tf.TensorSpec(per_example, tf.int32)
-        self._update_signature = [states, actions, numbers, states, numbers, tf.TensorSpec([])]
+        self.update_signature = [states, actions, numbers, states, numbers, tf.TensorSpec([])]
         # On a CPU, oneDNN's convolutions beat XLA's, so XLA then gets only the optimizer and the next action.
         self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
-        observation = spec_of(spaces.observation)
-        self.q_values = devices.compile(self._q_values, [observation], xla=True)
-        self._update = devices.compile(
-            self._learn_then_act, [*self._update_signature, observation], xla=self._xla
-        )
+        self._observation = spec_of(spaces.observation)
+        self.q_values = devices.compile(self._q_values, [self._observation], xla=True)
         tau = settings.soft_update_tau if settings.update_hard_or_soft == "soft" else 1.0
         self.sync_target = devices.compile(
             lambda: weights.blend_into(self.target, self.online, tau), [], xla=False
@@ -68,22 +68,29 @@ class DQNAgent:
     @functools.cached_property
     def update_in_detail(self) -> Compiled:
         """One update, from a batch's arrays and the rate to `Details`."""
-        return self._devices.compile(self._learn, self._update_signature, xla=self._xla)
+        return self._devices.compile(self.learn, self.update_signature, xla=self._xla)
 
     @property
     def hidden_variables(self) -> list[tf.Variable]:
         """All but the online network's."""
         return [*self.target.variables, *self.optimizer.slots]
 
+    @functools.cached_property
+    def _update(self) -> Compiled:
+        return self._devices.compile(
+            self._learn_then_act, [*self.update_signature, self._observation], xla=self._xla
+        )
+
     def _q_values(self, observation: tf.Tensor) -> tf.Tensor:
         return self.online(observation[None])[0]
 
     def _learn_then_act(self, *inputs: tf.Tensor) -> tf.Tensor:
         *batch_and_rate, observation = inputs
-        means = [tf.reduce_mean(values) for values in self._learn(*batch_and_rate)[:4]]
+        means = self.learn(*batch_and_rate).means()
         return tf.concat([means, self._devices.fused(self._q_values)(observation)], axis=0)
 
-    def _learn(self, *inputs: tf.Tensor) -> Details:
+    def learn(self, *inputs: tf.Tensor) -> Details:
+        """One update on the tensors of `update_signature`, for use inside a compiled function."""
         *batch, learning_rate = inputs
         gradients, values = self._devices.gradients(self._td_losses, batch, self.optimizer.variables)
         return Details(*values, self._devices.fused(self._clip_and_apply)(gradients, learning_rate))
@@ -97,15 +104,15 @@ class DQNAgent:
         discount: tf.Tensor,
     ) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
         next_q = self.target(next_state)
-        chooser = self.online(next_state) if self._settings.double_q else None
+        chooser = self.online(next_state) if self.settings.double_q else None
         td_target = losses.q_learning_target(reward, discount, next_q, chooser)
         q = self.online(state, training=True)
         each = self._loss.of_error(td_target - losses.of_actions(q, action))
-        share = 1 / self._settings.batch_size if self._loss.reduction == "mean" else 1.0
+        share = 1 / self.settings.batch_size if self._loss.reduction == "mean" else 1.0
         return share * each, (each, td_target, q, next_q)
 
     def _clip_and_apply(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor) -> list[tf.Tensor]:
-        settings = self._settings
+        settings = self.settings
         if settings.grad_clip_flg == "norm":
             gradients = clip_by_global_norm(gradients, settings.clip_norm)
         elif settings.grad_clip_flg == "by_value":

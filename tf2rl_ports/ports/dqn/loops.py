@@ -5,7 +5,7 @@ import numpy as np
 from tf2rl_ports.errors import require_finite
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.contract import Port
-from tf2rl_ports.ports.dqn.agent import DQNAgent
+from tf2rl_ports.ports.dqn.agent import DQNAgent, Means
 from tf2rl_ports.ports.dqn.settings import DQNSettings
 from tf2rl_ports.ports.off_policy import OffPolicyTrainer
 from tf2rl_ports.ports.policy import EpsilonGreedy, Policy
@@ -39,9 +39,9 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
 
     def choose_action(self, run: Run) -> int:
         if self.settings.policy_fn == "Boltzmann":
-            return boltzmann(self._q_values(), self.explore_rng)
+            return boltzmann(self.q_values(), self.explore_rng)
         return epsilon_greedy(
-            self._q_values, self.player.spaces.action_size, self.epsilon(run), self.explore_rng
+            self.q_values, self.player.spaces.action_size, self.epsilon(run), self.explore_rng
         )
 
     def state(self) -> State:
@@ -57,7 +57,7 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
         self.episode_actions = state["episode_actions"].tolist()
         super().restore(state)
 
-    def _q_values(self) -> np.ndarray:
+    def q_values(self) -> np.ndarray:
         return (
             self.agent.q_values(self.player.observation) if self.known_outputs is None else self.known_outputs
         )
@@ -80,10 +80,14 @@ class StepLoop(DQNTrainer):
             run.board.histogram("train/taken actions", self.episode_actions, run.agent_steps)
             self.episode_actions = []
 
-    def _update(self, run: Run) -> None:
+    def learn(self, run: Run) -> Means:
         batch = self.replay.sample(self.settings.batch_size, self.replay_rng)
         rate = self.learning_rate(run.agent_steps)
         means, self.known_outputs = self.agent.update(batch, rate, self.player.observation)
+        return means
+
+    def _update(self, run: Run) -> None:
+        means = self.learn(run)
         require_finite(means.loss)
         run.updates += 1
         tags = {

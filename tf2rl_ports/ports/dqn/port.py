@@ -6,6 +6,7 @@ from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.contract import Plan, Port, Trainer
+from tf2rl_ports.ports.dqn import ahead
 from tf2rl_ports.ports.dqn.loops import EpisodicLoop, StepLoop
 from tf2rl_ports.ports.dqn.networks import q_network
 from tf2rl_ports.ports.dqn.settings import DQNSettings
@@ -35,4 +36,7 @@ class DQN(Port[DQNSettings]):
 
     def trainer(self, settings: DQNSettings, plan: Plan, devices: Devices) -> Trainer[DQNSettings]:
         devices.require_rows(settings.batch_size, "dqn.batch_size")
-        return (EpisodicLoop if settings.loop == "episodic" else StepLoop)(self, settings, devices)
+        if settings.loop == "episodic":
+            return EpisodicLoop(self, settings, devices)
+        loop = ahead.StepLoopAhead if ahead.suits(settings, plan.spaces, devices) else StepLoop
+        return loop(self, settings, devices)
