@@ -31,8 +31,9 @@ logger = logging.getLogger(__name__)
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
-def train_here(job: Job) -> RunSummary:
-    port, settings = get_port(job.config.port), job.config.settings
+def train_here(job: Job, port: Port | None = None) -> RunSummary:
+    """`port` is the one that launched the job, which may have kept something for its trainer."""
+    port, settings = port or get_port(job.config.port), job.config.settings
     devices = Devices(job.devices, first_gpu=settings.gpu_id or 0)
     plan = _checked_plan(port, job)
     checkpoints = Checkpoints(job.out)

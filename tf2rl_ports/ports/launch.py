@@ -1,5 +1,6 @@
 """`train()`: checks the request, and hands it to its port."""
 
+import functools
 import logging
 import re
 import signal
@@ -57,8 +58,8 @@ def train(
         target, _listed(gin_file), [*_listed(bindings), *_listed(gin_param), *_listed(gin_params)]
     )
     flags = {"seed": seed, "steps": steps, "env": env, "workers": workers, "gpu_id": gpu_id}
+    port = get_port(chosen.port, job_name=job_name, task=task, learner=learner)
     resolved = chosen.config(flags, config)
-    port = get_port(chosen.port)
     if not port.takes_roles and (job_name, task, learner) != (None, None, None):
         raise BadInput(f"{chosen.port} takes no --job_name, --task or --learner.")
     default_folder = Path(log_dir or "runs") / f"{chosen.port}-{chosen.name}-seed{resolved.settings.seed}"
@@ -77,7 +78,7 @@ def train(
 
     try:
         with resolved.in_gin():
-            return port.launch(job, train_here)
+            return port.launch(job, functools.partial(train_here, port=port))
     except Interrupted as stop:
         if stop.exit_code == 128 + signal.SIGTERM:
             raise SystemExit(stop.exit_code) from None

@@ -21,13 +21,14 @@ PORTS = {
 }
 
 
-def get_port(name: str) -> "Port":
+def get_port(name: str, **role: object) -> "Port":
+    """`train` passes its `job_name`, `task` and `learner` as `role`."""
     if name not in PORTS:
         raise BadInput(f"Unknown port {name!r}.{did_you_mean(name, PORTS)} The ports are {', '.join(PORTS)}.")
     module, _, attribute = PORTS[name].partition(":")
     # A port's package may set what TensorFlow reads only once, such as which GPUs it sees.
     package = importlib.import_module(f"{__package__}.{module.rpartition('.')[0]}")
     if hasattr(package, "before_tensorflow"):
-        package.before_tensorflow()
+        package.before_tensorflow(**role)
     start_tensorflow()
     return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()

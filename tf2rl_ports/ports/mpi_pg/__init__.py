@@ -5,7 +5,7 @@ import os
 from tf2rl_ports.ports.mpi_pg.launcher import given_place
 
 
-def before_tensorflow() -> None:
+def before_tensorflow(**role: object) -> None:
     """Ranks other than 0 only play: they keep off the GPUs, and to one core each."""
     if given_place().rank > 0:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

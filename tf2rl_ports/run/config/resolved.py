@@ -27,6 +27,12 @@ class Config:
             values |= {f"{part.name}.{key}": value for key, value in part.arguments.items()}
         return {name: gin_text(value) for name, value in {**values, **self.users_bindings}.items()}
 
+    def fixed_bindings(self) -> dict[str, str]:
+        """Those that one run cannot change."""
+        fields = dataclasses.fields(self.settings)
+        may_differ = {f"{self.port}.{field.name}" for field in fields if field.metadata.get("free")}
+        return {name: value for name, value in self.bindings().items() if name not in may_differ}
+
     def text(self) -> str:
         lines = [f"import {module}" for module in self.imports]
         lines += [f"{name} = {value}" for name, value in self.bindings().items()]
@@ -34,13 +40,11 @@ class Config:
 
     def differences(self, other: "Config") -> list[tuple[str, str, str]]:
         """Name, this value and the other's, for each setting that one run cannot change."""
-        fields = dataclasses.fields(self.settings)
-        may_differ = {f"{self.port}.{field.name}" for field in fields if field.metadata.get("free")}
-        ours, theirs = self.bindings(), other.bindings()
+        ours, theirs = self.fixed_bindings(), other.fixed_bindings()
         return [
             (name, ours.get(name, "(not set)"), theirs.get(name, "(not set)"))
             for name in {**ours, **theirs}
-            if ours.get(name) != theirs.get(name) and name not in may_differ
+            if ours.get(name) != theirs.get(name)
         ]
 
     @contextlib.contextmanager
