@@ -1,6 +1,6 @@
 """The Atari emulator, with every option set here and none left to ale-py's defaults."""
 
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -12,12 +12,13 @@ from tf2rl_ports.state import State
 
 
 class Atari(gym.Env):
-    """One game with its minimal action set and RGB screens. Only screens that are shown are read.
+    """One game with its minimal action set. Only screens that are shown are read.
 
     frameskip: frames per step, or a range `(low, high)`, high excluded, to draw from at each step.
     max_pool: show the per-pixel maximum of a step's last two frames, and not only the last.
     noop_max: start each game with 1 to this many single frames of action 0.
     max_frames: cut a game off after this many frames; 0 for never.
+    screen: RGB, the emulator's own grey, or each pixel's number in the console's palette.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -31,6 +32,7 @@ class Atari(gym.Env):
         max_frames: int,
         max_pool: bool = False,
         noop_max: int = 0,
+        screen: Literal["rgb", "grey", "palette"] = "rgb",
     ) -> None:
         self.game, self.render_mode = game, "rgb_array"
         self._frameskip, self._max_pool, self._noop_max = frameskip, max_pool, noop_max
@@ -44,8 +46,11 @@ class Atari(gym.Env):
         self._load(emulator_seed=0)
         self._actions = self.ale.getMinimalActionSet()
         self.action_space = gym.spaces.Discrete(len(self._actions))
-        self.observation_space = gym.spaces.Box(0, 255, (*self.ale.getScreenDims(), 3), np.uint8)
-        self._last_two = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
+        readers = {"rgb": "getScreenRGB", "grey": "getScreenGrayscale", "palette": "getScreen"}
+        self._read_screen = getattr(self.ale, readers[screen])
+        shape = self._read_screen().shape
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self._last_two = np.zeros((2, *shape), np.uint8)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -58,7 +63,7 @@ class Atari(gym.Env):
             self.ale.act(self._actions[0])
             if self.ale.game_over():
                 self.ale.reset_game()
-        return self.ale.getScreenRGB(), {"lives": self.ale.lives()}
+        return self._read_screen(), {"lives": self.ale.lives()}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         ale, skip, reward = self.ale, self._frameskip, 0
@@ -66,10 +71,10 @@ class Atari(gym.Env):
         for frames_left in reversed(range(frames)):
             reward += ale.act(self._actions[action])
             if self._max_pool and frames_left < 2:
-                ale.getScreenRGB(self._last_two[frames_left])
+                self._read_screen(self._last_two[frames_left])
             if ale.game_over():
                 break
-        screen = np.maximum(*self._last_two) if self._max_pool else ale.getScreenRGB()
+        screen = np.maximum(*self._last_two) if self._max_pool else self._read_screen()
         terminated = ale.game_over(with_truncation=False)
         return screen, float(reward), terminated, ale.game_truncated(), {"lives": ale.lives()}
 
