@@ -117,18 +117,30 @@ class Trainer(ABC, Generic[S]):
     def conclude(self, run: Run) -> None:
         """The closing evaluation. It follows the last checkpoint, so an extended run carries no trace of it."""
 
-    def evaluate(self, run: Run, episodes: int, policy: Policy | None = None) -> Evaluation | None:
-        """Evaluates and adds to `evals.csv`. None if a signal cut it short, or if no episode is wanted."""
+    def evaluate(
+        self,
+        run: Run,
+        episodes: int,
+        policy: Policy | None = None,
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> Evaluation | None:
+        """Evaluates and adds to `evals.csv`. None if a signal cut it short, or if no episode is wanted.
+
+        Where workers train on, the row has the step at which it began, and `meanwhile` can look after them.
+        """
         if not episodes:
             return None
-        name = run.folder / "videos" / f"step-{run.agent_steps:09d}.mp4"
-        seed = derived_seed(self.settings.seed, "evaluation", run.agent_steps)
+        steps = run.agent_steps
+        name = run.folder / "videos" / f"step-{steps:09d}.mp4"
+        seed = derived_seed(self.settings.seed, "evaluation", steps)
         try:
             with Video(name) if self.settings.eval_video else contextlib.nullcontext() as video:
 
                 def watch(env: gym.Env) -> None:
                     if not run.alive():
                         raise _Stopped
+                    if meanwhile:
+                        meanwhile()
                     if video:
                         video.add(env)
 
@@ -139,6 +151,6 @@ class Trainer(ABC, Generic[S]):
             return None
         for task, part in (result.tasks or {"": result}).items():
             figures = (len(part.returns), part.mean_return, part.std_return, part.mean_length, part.cut_off)
-            run.record_evaluation(task, *figures)
-        logger.info("Evaluation at step %s: %s.", f"{run.agent_steps:,}", result.summary())
+            run.record_evaluation(task, *figures, agent_steps=steps)
+        logger.info("Evaluation at step %s: %s.", f"{steps:,}", result.summary())
         return result

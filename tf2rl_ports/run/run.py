@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 Pause = Callable[[], contextlib.AbstractContextManager[Any]]
 
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "mujoco", "numpy")
-_RECORD_SECONDS = 5
+_RECORD_SECONDS = 2
 _RECENT_GAMES = 20
 
 
@@ -115,8 +115,9 @@ class Run:
             steps, self._frames(steps), worker, task, game.score, game.length, f"{self.seconds:.2f}"
         )
 
-    def record_evaluation(self, task: str, *figures: float) -> None:
-        self._evals.row(self.agent_steps, self.env_frames, task, *figures, f"{self.seconds:.2f}")
+    def record_evaluation(self, task: str, *figures: float, agent_steps: int | None = None) -> None:
+        steps = self.agent_steps if agent_steps is None else agent_steps
+        self._evals.row(steps, self._frames(steps), task, *figures, f"{self.seconds:.2f}")
 
     def save(self, pause: Pause = contextlib.nullcontext) -> None:
         with pause(), self._excused():
