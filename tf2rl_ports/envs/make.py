@@ -1,7 +1,7 @@
 """Builds an environment from its name, and says what to change when that cannot be done."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -24,8 +24,9 @@ def make_env(
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = (),
     max_episode_steps: int | None = None,
     render: bool = False,
+    options: Mapping[str, Any] | None = None,
 ) -> gym.Env:
-    """`atari` builds the pipeline if `name` is an Atari game. `name` may be `module:Id`."""
+    """`atari` builds the pipeline if `name` is an Atari game; any other gets `options`. It may be `module:Id`."""
     module, _, name = name.rpartition(":")
     if module:
         import_user_module(module)
@@ -35,13 +36,15 @@ def make_env(
         if max_episode_steps:
             env = gym.wrappers.TimeLimit(env, max_episode_steps)
     else:
-        env = Scored(_registered_env(name, max_episode_steps, render))
+        env = Scored(_registered_env(name, max_episode_steps, render, dict(options or {})))
     for wrap in wrappers:
         env = wrap(env)
     return env
 
 
-def _registered_env(name: str, max_episode_steps: int | None, render: bool) -> gym.Env:
+def _registered_env(
+    name: str, max_episode_steps: int | None, render: bool, options: dict[str, Any]
+) -> gym.Env:
     if name not in gym.registry:
         raise BadInput(
             f"Unknown environment {name!r}.{did_you_mean(name, known_names())} Give an Atari game, a gymnasium "
@@ -49,7 +52,7 @@ def _registered_env(name: str, max_episode_steps: int | None, render: bool) -> g
         )
     spec = gym.registry[name]
     limit = max_episode_steps or spec.max_episode_steps or DEFAULT_EPISODE_LIMIT
-    options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
+    options |= {"render_mode": "rgb_array"} if render else {}
     try:
         with warnings.catch_warnings():
             # The originals' versions are out of date on purpose.

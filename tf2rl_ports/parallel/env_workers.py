@@ -1,0 +1,153 @@
+"""Environments in supervised worker processes. Run as a module, this is one worker; it imports no TensorFlow."""
+
+import contextlib
+import itertools
+import math
+import pickle
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.vector import Players, Steps
+from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.parallel import processes
+from tf2rl_ports.state import State
+
+_POLL_SECONDS = 0.25
+_START_SECONDS = 600.0
+"""The least time allowed for building environments, and for replaying their games on a resume."""
+_CLOSE_SECONDS = 3.0
+
+
+class PlayersInProcesses:
+    """A `Vector` whose environments are shared out among processes, with the same results as `Players`.
+
+    A worker that fails, dies or gives no answer for `stall_seconds` raises `RunFailure` here.
+    """
+
+    def __init__(
+        self, make_env: Callable[[], gym.Env], seeds: Sequence[int], count: int, stall_seconds: float
+    ) -> None:
+        try:
+            recipe = cloudpickle.dumps(make_env)
+        except (pickle.PicklingError, TypeError) as error:
+            raise BadInput(
+                f"The environment cannot be sent to another process ({error}). Set env_processes to 0."
+            ) from error
+        bounds = [len(seeds) * index // count for index in range(count + 1)]
+        self._shares = [slice(*pair) for pair in itertools.pairwise(bounds)]
+        self._stall_seconds = stall_seconds
+        self._workers: list[_Worker] = []
+        try:
+            for share in self._shares:
+                self._workers.append(_Worker(share))
+            self._ask_all("start", [(recipe, seeds[share]) for share in self._shares], slow=True)
+        except BaseException:
+            self.close()
+            raise
+
+    def observations(self) -> np.ndarray:
+        return np.concatenate(self._ask_all("observations"))
+
+    def step(self, actions: np.ndarray) -> Steps:
+        observations, rewards, ended, cut_short, games = zip(
+            *self._ask_all("step", [(actions[share],) for share in self._shares]), strict=True
+        )
+        joined = map(np.concatenate, (observations, rewards, ended))
+        return Steps._make([*joined, self._renumbered(cut_short), self._renumbered(games)])
+
+    def state(self) -> list[State]:
+        return [state for states in self._ask_all("state") for state in states]
+
+    def restore(self, states: Sequence[State]) -> None:
+        self._ask_all("restore", [(states[share],) for share in self._shares], slow=True)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.connection.close()
+        processes.end_all([worker.process for worker in self._workers], _CLOSE_SECONDS)
+
+    def _ask_all(self, method: str, arguments: Sequence[tuple] = (), *, slow: bool = False) -> list[Any]:
+        for worker, own in itertools.zip_longest(self._workers, arguments, fillvalue=()):
+            # Sending to a dead worker fails; waiting for its answer then says how it died.
+            with contextlib.suppress(OSError):
+                worker.connection.send((method, own))  # type: ignore[union-attr]
+        seconds = max(self._stall_seconds, _START_SECONDS) if slow else self._stall_seconds
+        return [worker.answer(seconds) for worker in self._workers]
+
+    def _renumbered(self, parts: Sequence[dict[int, Any]]) -> dict[int, Any]:
+        pairs = zip(self._shares, parts, strict=True)
+        return {share.start + index: value for share, part in pairs for index, value in part.items()}
+
+
+class _Worker:
+    def __init__(self, share: slice) -> None:
+        self._name = f"The process of environments {share.start} to {share.stop - 1}"
+        self.connection, theirs = Pipe()
+        with theirs:
+            self.process = processes.spawn(
+                "tf2rl_ports.parallel.env_workers",
+                [str(theirs.fileno())],
+                env={"OMP_NUM_THREADS": "1"},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+            )
+
+    def answer(self, seconds: float) -> Any:
+        # Counted in polls and not by the clock, so that a suspended run does not look stalled.
+        for _ in range(math.ceil(seconds / _POLL_SECONDS)):
+            if self.connection.poll(_POLL_SECONDS) or self.process.poll() is not None:
+                break
+        else:
+            self.process.kill()
+            raise RunFailure(
+                f"{self._name} hangs: no answer for {seconds:g} s. If a step may take that long, raise the "
+                "setting stall_seconds."
+            )
+        try:
+            # A child of a dead worker may still hold the other end open.
+            answer = self.connection.recv() if self.process.poll() is None else _DEAD
+        except (EOFError, OSError):
+            answer = _DEAD
+        if answer is _DEAD:
+            processes.end_all([self.process], _CLOSE_SECONDS)
+            raise RunFailure(f"{self._name} {processes.how_it_ended(self.process.returncode)}.")
+        if isinstance(answer, Exception):
+            answer.add_note(f"({self._name}.)")
+            raise answer
+        return answer
+
+
+_DEAD = object()
+
+
+def _serve(connection: Connection) -> None:
+    """Answers calls of the methods of `Players` until the parent hangs up."""
+    players = None
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                if method == "start":
+                    players, answer = Players(pickle.loads(arguments[0]), arguments[1]), None
+                else:
+                    answer = getattr(players, method)(*arguments)
+            except (BadInput, RunFailure) as error:
+                answer = error
+            except Exception:
+                answer = RunFailure(f"An environment failed.\n{traceback.format_exc()}")
+            connection.send(answer)
+    if players:
+        players.close()
+
+
+if __name__ == "__main__":
+    processes.follow_parent()
+    _serve(Connection(int(sys.argv[1])))
