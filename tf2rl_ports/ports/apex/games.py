@@ -1,0 +1,86 @@
+"""Which game each actor plays, and the spaces that all of them share."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from tf2rl_ports.envs.make import check_api, make_env, protocol_of
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.ports.apex.settings import ApexSettings
+from tf2rl_ports.ports.apex.stages import SharedActions
+
+
+class Survey(NamedTuple):
+    spaces: Spaces
+    protocol: dict[str, Any]
+    """That of the first actor's game."""
+    example: Any
+    """An observation."""
+
+
+def game_of(settings: ApexSettings, task: int) -> str:
+    return settings.env[task % len(settings.env)]
+
+
+def first_tasks(settings: ApexSettings) -> dict[str, int]:
+    """Each game of the list, with the first actor that plays it."""
+    return {game: settings.env.index(game) for game in settings.env}
+
+
+def survey(settings: ApexSettings) -> Survey:
+    """Tries each game once, and refuses a set that one network cannot play."""
+    found: dict[str, Survey] = {}
+    for game in first_tasks(settings):
+        with contextlib.closing(_bare_env(settings, game)) as env:
+            check_api(env)
+            spaces = Spaces.of(env)
+            spaces.require("apex", discrete=True)
+            found[game] = Survey(spaces, protocol_of(env), env.reset(seed=0)[0])
+    first = found[settings.env[0]]
+    for game, other in found.items():
+        one, two = first.spaces.observation, other.spaces.observation
+        if (one.shape, one.dtype) != (two.shape, two.dtype):
+            raise BadInput(
+                f"One network cannot play both {settings.env[0]} and {game}: their observations are "
+                f"{one.dtype} {one.shape} and {two.dtype} {two.shape}."
+            )
+    sizes = {game: other.spaces.action_size for game, other in found.items()}
+    for task in range(max(settings.num_actors, len(settings.env))):
+        game = game_of(settings, task)
+        if (available := _available(settings, task) or 0) > sizes[game]:
+            raise BadInput(
+                f"apex.available_action is {available} for actor {task}; {game} has {sizes[game]} actions."
+            )
+    num_actions = settings.num_actions or max(sizes.values())
+    if _needs_sharing(settings, first.spaces, num_actions, 0):
+        return first._replace(spaces=Spaces(first.spaces.observation, gym.spaces.Discrete(num_actions)))
+    return first
+
+
+def actors_env(settings: ApexSettings, task: int, num_actions: int, *, render: bool = False) -> gym.Env:
+    env = _bare_env(settings, game_of(settings, task), render)
+    spaces = Spaces.of(env)
+    if _needs_sharing(settings, spaces, num_actions, task):
+        return SharedActions(env, num_actions, _available(settings, task) or spaces.action_size)
+    return env
+
+
+def _needs_sharing(settings: ApexSettings, spaces: Spaces, num_actions: int, task: int) -> bool:
+    return spaces.action_size != num_actions or _available(settings, task) not in (None, num_actions)
+
+
+def _available(settings: ApexSettings, task: int) -> int | None:
+    counts = settings.available_action
+    return counts[task % len(counts)] if counts else None
+
+
+def _bare_env(settings: ApexSettings, game: str, render: bool = False) -> gym.Env:
+    return make_env(
+        game,
+        atari=settings.atari,
+        wrappers=settings.wrappers,
+        max_episode_steps=settings.max_episode_steps,
+        render=render,
+    )

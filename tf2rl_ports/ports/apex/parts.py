@@ -1,0 +1,39 @@
+"""The exploration rules and optimizers that an Ape-X configuration can choose."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tf2rl_ports.quantities import Decay, Fraction, NonNegative, Positive
+from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp
+
+
+def episodic_epsilon(task: int, num_actors: int, games: int, *, rate: NonNegative = 0.05) -> float:
+    """The origin's: every actor explores less with each game that it finishes, with no floor."""
+    return 1 / (1 + rate * games)
+
+
+def fixed_epsilon(
+    task: int, num_actors: int, games: int, *, base: Fraction = 0.4, spread: NonNegative = 7.0
+) -> float:
+    """The paper's: from `base` for the first actor down to `base^(1 + spread)` for the last."""
+    return base ** (1 + spread * task / max(num_actors - 1, 1))
+
+
+def adam(
+    variables: Sequence[tf.Variable], *, beta1: Decay = 0.9, beta2: Decay = 0.999, epsilon: Positive = 1e-8
+) -> Optimizer:
+    return Adam(variables, beta1=beta1, beta2=beta2, epsilon=epsilon)
+
+
+def centered_rmsprop(
+    variables: Sequence[tf.Variable], *, decay: Decay = 0.95, epsilon: Positive = 1.5e-7
+) -> Optimizer:
+    return RMSProp(variables, decay=decay, epsilon=epsilon, centered=True)
+
+
+EXPLORATION: dict[str, Callable[..., float]] = {
+    "episodic_epsilon": episodic_epsilon,
+    "fixed_epsilon": fixed_epsilon,
+}
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adam": adam, "centered_rmsprop": centered_rmsprop}

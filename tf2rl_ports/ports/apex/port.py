@@ -1,0 +1,138 @@
+"""Ape-X behind the ports' contract."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.parallel.devices import Devices
+from tf2rl_ports.ports.apex import roles
+from tf2rl_ports.ports.apex.acting import act
+from tf2rl_ports.ports.apex.crew import Meeting
+from tf2rl_ports.ports.apex.games import Survey, actors_env, first_tasks, survey
+from tf2rl_ports.ports.apex.learner import Learner
+from tf2rl_ports.ports.apex.link import Link
+from tf2rl_ports.ports.apex.network import policy_of, q_network
+from tf2rl_ports.ports.apex.origins_config import read_origins_config
+from tf2rl_ports.ports.apex.settings import ApexSettings
+from tf2rl_ports.ports.apex.stages import ShowPreviousAction, with_previous_action
+from tf2rl_ports.ports.apex.transitions import column_types
+from tf2rl_ports.ports.configure import config_from_text
+from tf2rl_ports.ports.contract import Plan, Port, Trainer
+from tf2rl_ports.ports.evaluation import Evaluation, Watch, play_games
+from tf2rl_ports.ports.job import Job
+from tf2rl_ports.ports.policy import Policy
+from tf2rl_ports.rl.packing import Packer
+from tf2rl_ports.run import console, memory
+from tf2rl_ports.run.config.statements import Binding
+from tf2rl_ports.run.folder import RunSummary
+
+logger = logging.getLogger(__name__)
+
+_ACTOR_BYTES = 400e6
+_PRIORITY_BYTES = 9
+# A game's first screen is among its plainest.
+_FRAME_GROWTH = 2
+
+
+class Apex(Port[ApexSettings]):
+    settings_type = ApexSettings
+    takes_roles = True
+    _meeting: Meeting | None = None
+
+    def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
+        settings = job.config.settings
+        role = roles.role_of(roles.Role(job.job_name, job.task, job.learner), os.environ)
+        if role is None:
+            _require_memory_for_actors(settings)
+            return train_here(job)
+        host = f"[{settings.server_ip}]" if ":" in settings.server_ip else settings.server_ip
+        address = roles.resolved(role.learner or f"{host}:{settings.server_port}")
+        roles.require_reachable_by_all(address, os.environ)
+        token = roles.token_for(address, os.environ)
+        if role.job_name == "actor":
+            task = role.task or 0
+            act(settings, task, Link(job.config, task, address, token))
+            return None
+        self._meeting = Meeting(roles.checked_free(address), token)
+        if role.num_actors not in (None, settings.num_actors):
+            logger.info("The cluster's size sets apex.num_actors to %d.", role.num_actors)
+            config = config_from_text("apex", job.config.text(), [f"apex.num_actors = {role.num_actors}"])
+            job = dataclasses.replace(job, config=config)
+        return train_here(job)
+
+    def read_origins_config(self, path: Path) -> list[Binding]:
+        return read_origins_config(path)
+
+    def make_env(self, settings: ApexSettings, *, render: bool = False) -> gym.Env:
+        return _policys_env(settings, 0, survey(settings).spaces.action_size, render)
+
+    def plan(self, settings: ApexSettings) -> Plan:
+        found = survey(settings)
+        spaces = (
+            found.spaces if settings.previous_action_units is None else with_previous_action(found.spaces)
+        )
+        replay_bytes = settings.replay_capacity * _row_bytes(settings, found)
+        return Plan(spaces, found.protocol, settings.total_steps, replay_bytes, "replay_capacity")
+
+    def policy(self, settings: ApexSettings, spaces: Spaces) -> Policy:
+        return policy_of(q_network(settings, spaces), settings, spaces)
+
+    def trainer(self, settings: ApexSettings, plan: Plan, devices: Devices) -> Trainer[ApexSettings]:
+        devices.require_rows(settings.batch_size, "apex.batch_size")
+        return Learner(self, settings, plan, devices, self._meeting)
+
+    def evaluate(
+        self, settings: ApexSettings, policy: Policy, episodes: int, seed: int, watch: Watch, render: bool
+    ) -> Evaluation:
+        """`episodes` games of each environment."""
+        by_game = {}
+        for game, task in first_tasks(settings).items():
+            with contextlib.closing(_policys_env(settings, task, policy.spaces.action_size, render)) as env:
+                by_game[game] = play_games(env, policy, episodes, seed, settings.eval_max_steps, watch)
+        parts = by_game.values()
+        return Evaluation(
+            [value for part in parts for value in part.returns],
+            [value for part in parts for value in part.lengths],
+            sum(part.cut_off for part in parts),
+            by_game if len(by_game) > 1 else {},
+        )
+
+
+def _policys_env(settings: ApexSettings, task: int, num_actions: int, render: bool) -> gym.Env:
+    env = actors_env(settings, task, num_actions, render=render)
+    return env if settings.previous_action_units is None else ShowPreviousAction(env)
+
+
+def _row_bytes(settings: ApexSettings, found: Survey) -> int:
+    """For images an estimate, since it depends on how well they compress."""
+    space = found.spaces.observation
+    packer = Packer(space.shape, space.dtype)
+    types = column_types(packer).values()
+    fixed = _PRIORITY_BYTES + sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
+    if not packer.compresses:
+        return fixed
+    frames = packer.pack(np.asarray(found.example, space.dtype))
+    # Consecutive transitions share their frames. Only Atari's stacks are known to add just one a step.
+    new_per_step = 1 if "emulator" in found.protocol else len(frames)
+    consecutive = settings.sender(settings.trajectory, None).steps_per_batch
+    per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
+    return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))
+
+
+def _require_memory_for_actors(settings: ApexSettings) -> None:
+    needed, available = settings.num_actors * _ACTOR_BYTES, memory.available_bytes()
+    if needed > available:
+        raise BadInput(
+            f"{settings.num_actors} actors need about {console.size(needed)} of memory, and "
+            f"{console.size(available)} is available. Lower --workers."
+        )

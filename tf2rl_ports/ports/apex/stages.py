@@ -1,0 +1,128 @@
+"""The origin's Atari pipeline, and the wrappers by which one network plays several games."""
+
+from typing import Any, Literal, SupportsFloat
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_ports.envs.atari import emulator, old_frameskip
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.stages import FireOnReset, FrameStack, has_fire
+from tf2rl_ports.quantities import Count, Width
+
+TERMINAL = "apex_terminal"
+"""The key of `info` by which a stage overrules `terminated` in what is stored."""
+_OLD_STEP_LIMIT = 100_000
+
+
+def origins_atari(
+    game: str,
+    *,
+    max_over_steps: Width = 2,
+    stacked_frames: Width = 4,
+    padding: Literal["zeros", "repeat"] = "zeros",
+    life_change_reward: float | None = -1.0,
+    initial_lives: Count | None = 5,
+    game_over_is_terminal: bool = False,
+) -> gym.Env:
+    """gym's retired `Deterministic-v4`, inside the origin's wrappers and its bookkeeping of lives."""
+    skip = old_frameskip(game)
+    env = emulator(game, frameskip=skip, sticky_actions=0.0, max_frames=_OLD_STEP_LIMIT * skip)
+    env = MaxOverSteps(env, max_over_steps)
+    env = FrameStack(FireOnReset(env) if has_fire(env) else env, cropped_frame, stacked_frames, padding)
+    if life_change_reward is None:
+        return env
+    return LifePenalty(env, life_change_reward, initial_lives, game_over_is_terminal)
+
+
+def cropped_frame(screen: np.ndarray) -> np.ndarray:
+    """Grey and shrunk in float32, then cropped to the playing field and truncated."""
+    red, green, blue = (channel.astype(np.float32) for channel in cv2.split(screen))
+    grey = red * 0.299 + green * 0.587 + blue * 0.114
+    return cv2.resize(grey, (84, 110), interpolation=cv2.INTER_AREA)[18:102].astype(np.uint8)
+
+
+class MaxOverSteps(gym.ObservationWrapper):
+    """The per-pixel maximum of the latest screens. They lie a whole step apart, so what moves shows twice."""
+
+    def __init__(self, env: gym.Env, count: int) -> None:
+        super().__init__(env)
+        self._count = count
+        self._screens: list[np.ndarray] = []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        self._screens = []
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        self._screens = [*self._screens, observation][-self._count :]
+        return np.maximum.reduce(self._screens)
+
+
+class LifePenalty(gym.Wrapper):
+    """Any change of lives, a gain too, replaces the reward and ends the return, but not the episode.
+
+    `info[TERMINAL]` tells the actor so. With `initial_lives`, a game that has another number of lives
+    opens with a false change.
+    """
+
+    def __init__(
+        self, env: gym.Env, reward: float, initial_lives: int | None, game_over_is_terminal: bool
+    ) -> None:
+        super().__init__(env)
+        self._reward, self._initial_lives = reward, initial_lives
+        self._game_over_is_terminal = game_over_is_terminal
+        self._lives = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._lives = info["lives"] if self._initial_lives is None else self._initial_lives
+        return observation, info
+
+    def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        changed, self._lives = info["lives"] != self._lives, info["lives"]
+        info = {**info, TERMINAL: changed or (terminated and self._game_over_is_terminal)}
+        return observation, self._reward if changed else reward, terminated, truncated, info
+
+
+class SharedActions(gym.ActionWrapper):
+    """Offers all the network's actions, and sends each modulo the number that this game has."""
+
+    def __init__(self, env: gym.Env, num_actions: int, available: int) -> None:
+        super().__init__(env)
+        self.action_space = gym.spaces.Discrete(num_actions)
+        self._inner, self._available = Spaces.of(env), available
+
+    def action(self, action: int) -> int:
+        return self._inner.to_env(action % self._available)
+
+
+class ShowPreviousAction(gym.Wrapper):
+    """For evaluation: makes one dict of the two inputs that the origin's network takes."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._spaces = Spaces.of(env)
+        self.observation_space = with_previous_action(self._spaces).observation
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return {"observation": observation, "previous_action": 0}, info
+
+    def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        shown = {"observation": observation, "previous_action": action - self._spaces.action_scaling[0]}
+        return shown, reward, terminated, truncated, info
+
+
+def with_previous_action(spaces: Spaces) -> Spaces:
+    previous_action = gym.spaces.Discrete(spaces.action_size)
+    both = gym.spaces.Dict(observation=spaces.observation, previous_action=previous_action)
+    return Spaces(both, spaces.action)
+
+
+def without_previous_action(spaces: Spaces) -> Spaces:
+    shown = spaces.observation
+    return Spaces(shown["observation"], spaces.action) if isinstance(shown, gym.spaces.Dict) else spaces
