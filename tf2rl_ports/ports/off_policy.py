@@ -81,7 +81,7 @@ class OffPolicyTrainer(Trainer[S]):
         self.recent_rewards: collections.deque[float] = collections.deque(maxlen=settings.interval_MAR)
         self.known_outputs: np.ndarray | None = None
         """The network's outputs for the current observation, if the last update's call computed them too."""
-        self._evaluation_due = False
+        self.evaluation_due = False
         self._episode_began = time.monotonic()
 
     @abstractmethod
@@ -110,7 +110,7 @@ class OffPolicyTrainer(Trainer[S]):
         self.episode.steps += 1
         run.agent_steps += 1
         if settings.eval_interval and run.agent_steps % settings.eval_interval == 0:
-            self._evaluation_due = True
+            self.evaluation_due = True
         if not (terminated or truncated):
             return None
         for game in self.player.reset():
@@ -145,7 +145,7 @@ class OffPolicyTrainer(Trainer[S]):
             "episodes_done": self.episodes_done,
             "recent_rewards": list(self.recent_rewards),
             "known_outputs": self.known_outputs,
-            "evaluation_due": self._evaluation_due,
+            "evaluation_due": self.evaluation_due,
         }
 
     def restore(self, state: State) -> None:
@@ -153,7 +153,7 @@ class OffPolicyTrainer(Trainer[S]):
         self.replay_rng.bit_generator.state = state["replay_rng"]
         self.episode, self.episodes_done = Episode(*state["episode"]), state["episodes_done"]
         self.recent_rewards.extend(state["recent_rewards"])
-        self.known_outputs, self._evaluation_due = state["known_outputs"], state["evaluation_due"]
+        self.known_outputs, self.evaluation_due = state["known_outputs"], state["evaluation_due"]
         replay_is_whole = self.replay.restore(state["replay"])
         if not self.player.restore(state["player"]):
             self.begin_episode()
@@ -170,9 +170,9 @@ class OffPolicyTrainer(Trainer[S]):
 
     def _evaluate_if_due(self, run: Run) -> bool:
         """False if a signal cut the evaluation short; it is then still due when the run continues."""
-        if self._evaluation_due and self.episode.steps == 0:
-            self._evaluation_due = not self._score(run, self.settings.periodic_eval_episodes)
-            return not self._evaluation_due
+        if self.evaluation_due and self.episode.steps == 0:
+            self.evaluation_due = not self._score(run, self.settings.periodic_eval_episodes)
+            return not self.evaluation_due
         return True
 
     def _score(self, run: Run, episodes: int) -> bool:
