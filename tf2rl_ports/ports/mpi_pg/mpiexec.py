@@ -116,7 +116,7 @@ def _signals_passed_to(tell: Callable[[int], None]) -> Iterator[list[int]]:
 
 
 def _relay(stream: IO[bytes]) -> str:
-    """Shows the ranks' lines, in a notebook too. Returns Open MPI's banners, in case no rank names a cause."""
+    """Shows the ranks' lines, in a notebook too. Returns Open MPI's banners, which may hold a cause."""
     banners, in_banner = "", False
     for line in (raw.decode(errors="replace") for raw in stream):
         if line.startswith(_BANNER_EDGE):

@@ -29,6 +29,8 @@ def join(place: Place) -> Any:
     """Starts MPI, and returns the communicator of all ranks."""
     purpose = f"Running as one of {place.size} ranks"
     import_extra("mpi4py", "mpi", purpose)
+    # On a crowded machine Open MPI would give up the core at each look for a message, which is every step.
+    os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "0")
     try:
         comm = world()
     except (ImportError, RuntimeError) as error:

@@ -1,0 +1,28 @@
+"""Environments that go wrong in rank 1 alone. Importing this module registers them."""
+
+import os
+import signal
+import time
+
+import gymnasium as gym
+
+from tests.environments import Counter
+
+
+class FaultyInRank1(Counter):
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+
+    def step(self, action):
+        if os.environ.get("OMPI_COMM_WORLD_RANK") == "1" and self.episode == 3:
+            if self.fault == "Raises":
+                raise ZeroDivisionError(f"the simulator broke, with GPUs {os.getenv('CUDA_VISIBLE_DEVICES')}")
+            if self.fault == "Dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(3600)
+        return super().step(action)
+
+
+for _fault in ("Raises", "Dies", "Hangs"):
+    gym.register(f"{_fault}InRank1-v0", FaultyInRank1, kwargs={"fault": _fault})
