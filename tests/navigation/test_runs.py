@@ -110,7 +110,7 @@ def test_a_signal_saves_every_thread_and_the_run_continues(tmp_path, monkeypatch
 
 
 def test_the_corrected_dqn_syncs_everything_and_follows_the_global_model_across_devices():
-    values = {**ONE_TASK, "threads": 2, "target_sync_period": 7, "batch_size": 4}
+    values = {**ONE_TASK, "threads": 2, "target_sync_period": 7, "batch_size": 4, "rollout_length": 5}
     loop = trainer_of("nav_dqn/rooms_corrected", devices=2, **values)
     worker, online = loop.workers[1], variables_of(loop.shared.network.layers_of(0))
     assert worker.target_network.variables[0].device.endswith(":1")

@@ -13,7 +13,7 @@ from tf2rl_ports.ports.navigation.turns import Turns
 @pytest.mark.parametrize(("rows", "limit"), [(3, 1e6), (3, 0.5), (20, 0.5)])
 def test_factored_gradients_equal_plain_clipped_ones(rows, limit):
     rng = np.random.default_rng(0)
-    network = Network(Architecture(2, 16, 8, {"q": 4}, fan_in_uniform), 2, rng)
+    network = Network(Architecture(2, 16, 8, {"q": 4}, fan_in_uniform, centred=True), 2, rng)
     stacks = tf.constant(rng.random((rows + 1, 2048, 2), np.float32))
 
     def loss(q):

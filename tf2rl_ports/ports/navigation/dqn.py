@@ -143,7 +143,7 @@ class DQNWorker:
         return epsilon_greedy(q_values, ACTIONS, epsilon, self.rng)
 
     def choose_slots(self) -> np.ndarray:
-        return self.rng.integers(len(self.memory), size=self.sample_weights.shape[1])
+        return self.rng.integers(len(self.memory), size=len(self.sample_weights[0]))
 
     def state(self) -> State:
         return {

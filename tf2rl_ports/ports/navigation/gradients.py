@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf2rl_ports.ports.navigation.network import Network, Trace, flattened
+from tf2rl_ports.ports.navigation.network import Network, Trace
 
 _MAX_UNROLLED_RANK = 12  # beyond it, a matrix product pays for writing the gradient out
 
@@ -42,7 +42,7 @@ def clipped_gradient(
 
     stacks: [B + 1, 2048, H], the histories and then the target. embedded: [B + 1, width], their embeddings.
     """
-    trace: Trace = [(flattened(stacks), embedded)]
+    trace: Trace = [(network.inputs_of(stacks), embedded)]
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(embedded)
         losses = loss(*network.outputs_of(head, embedded[:-1], embedded[-1:], trace))

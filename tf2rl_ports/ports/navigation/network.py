@@ -36,6 +36,8 @@ class Architecture:
     head_width: int
     outputs: Mapping[str, int]
     head_initializer: Initializer
+    centred: bool = False
+    """Subtracts each input's mean. Features are never negative, so that mean makes all views look alike."""
 
 
 class Linear(keras.Layer):
@@ -82,7 +84,12 @@ class Network(keras.Model):
 
     def embed(self, stacks: tf.Tensor) -> tf.Tensor:
         """[B, 2048, H] -> [B, width], before the ReLU."""
-        return self.siamese(flattened(stacks))
+        return self.siamese(self.inputs_of(stacks))
+
+    def inputs_of(self, stacks: tf.Tensor) -> tf.Tensor:
+        """Flattens row-major, as the origin does, so that the frames are interleaved."""
+        flat = tf.reshape(stacks, (-1, stacks.shape[1] * stacks.shape[2]))
+        return flat - tf.reduce_mean(flat, axis=1, keepdims=True) if self.architecture.centred else flat
 
     def outputs_of(self, head: int, seen: tf.Tensor, goal: tf.Tensor, trace: Trace) -> list[tf.Tensor]:
         """From embeddings of histories [B, width] and of the goal [B or 1, width]. Appends to `trace`."""
@@ -100,11 +107,6 @@ class Network(keras.Model):
     def layers_of(self, head: int) -> list[Linear]:
         """The trunk and one head, in the order in which a batch passes them."""
         return [self.siamese, self.fusion, *self.heads[head]]
-
-
-def flattened(stacks: tf.Tensor) -> tf.Tensor:
-    """Row-major, as in the origin, so that the frames are interleaved."""
-    return tf.reshape(stacks, (-1, stacks.shape[1] * stacks.shape[2]))
 
 
 def variables_of(layers: Sequence[Linear]) -> list[tf.Variable]:

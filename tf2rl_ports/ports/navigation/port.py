@@ -102,6 +102,7 @@ class Navigation(Port[S]):
             settings.head_width,
             self.outputs,
             settings.head_initializer,
+            settings.centre_features,
         )
         return Network(architecture, len(settings.scenes), stream(settings.seed, "weights"))
 

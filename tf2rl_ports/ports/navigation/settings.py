@@ -39,6 +39,7 @@ class NavigationSettings(CommonSettings):
     longest_episode: PositiveCount = 5002
     bootstrap_at_cap: bool = False
 
+    centre_features: bool = False
     trunk_width: Size = 512
     head_width: Size = 512
     head_initializer: Part = choice(INITIALIZERS, "fan_in_uniform")

@@ -37,7 +37,11 @@ class Scene:
 
     def stack(self, frames: np.ndarray) -> np.ndarray:
         """Frames [..., H], each `state * K + k`, as the network sees them: [..., 2048, H]."""
-        return np.ascontiguousarray(self.features.reshape(-1, FEATURES)[frames].swapaxes(-1, -2))
+        vectors = self.features.reshape(-1, FEATURES)
+        stacks = np.empty((*frames.shape[:-1], FEATURES, frames.shape[-1]), np.float32)
+        for column in range(frames.shape[-1]):  # several times faster than a transposing copy
+            stacks[..., column] = vectors[frames[..., column]]
+        return stacks
 
     def starts(self, goal: int) -> np.ndarray:
         """The states in which an episode may begin. Refuses a goal that cannot be played."""
