@@ -165,3 +165,11 @@ def test_every_rooms_preset_has_four_playable_tasks_each_with_its_own_goal(tmp_p
         assert len({target.tobytes() for target in targets}) == 4
         for task, target in zip(tasks, targets, strict=True):
             np.testing.assert_array_equal(target[:, 0], task.scene.features[task.goal, 0])
+
+
+@pytest.mark.parametrize("preset", ["nav_a3c/thor", "nav_dqn/thor_corrected", "nav_a3c/rooms"])
+def test_show_needs_no_scene_file_and_writes_none(preset, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["show", preset]) == 0
+    assert "parameters" in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())

@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.contract import Plan, Port
 from tf2rl_ports.ports.evaluation import Watch
+from tf2rl_ports.ports.job import Job
 from tf2rl_ports.ports.navigation.a3c import A3CAgent, A3CWorker
 from tf2rl_ports.ports.navigation.dqn import DQNAgent, DQNWorker, TargetNetwork
 from tf2rl_ports.ports.navigation.evaluation import NavigationEvaluation, evaluate_tasks
@@ -25,13 +26,14 @@ from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
 from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings
 from tf2rl_ports.ports.navigation.shared_model import SceneModel, SharedModel
-from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env
+from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env, spaces_of
 from tf2rl_ports.ports.navigation.worker import Worker
 from tf2rl_ports.ports.policy import EpsilonGreedy, Policy, SampleProbabilities
 from tf2rl_ports.rl.optimizers import RMSProp
 from tf2rl_ports.rl.schedules import Linear
 from tf2rl_ports.rl.seeds import stream
 from tf2rl_ports.rl.weights import trainable
+from tf2rl_ports.run.folder import RunSummary
 
 
 class Navigation(Port[S]):
@@ -67,10 +69,18 @@ class Navigation(Port[S]):
                 f"--steps {settings.steps:,} lies beyond max_steps = {settings.max_steps:,}, where the "
                 "learning rate reaches zero. For a longer schedule, raise max_steps in a new run."
             )
-        load_tasks(settings, settings.eval_tasks or {})
-        spaces, protocol = self.probe(settings)
         scenes = ", ".join(settings.scenes)
-        return Plan(spaces, {**protocol, "id": scenes, "name": scenes}, settings.max_steps, weight_copies=2)
+        protocol = {"id": scenes, "name": scenes, "frames_per_step": 1}
+        protocol["max_episode_steps"] = settings.longest_episode
+        return Plan(spaces_of(settings), protocol, settings.max_steps, weight_copies=2)
+
+    def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary:
+        """Checks scenes and goals. `plan` does not, so that `show` needs no scene file and writes none."""
+        settings = job.config.settings
+        self.plan(settings)
+        for goals in (settings.tasks, settings.eval_tasks or {}):
+            load_tasks(settings, goals)
+        return train_here(job)
 
     def policy(self, settings: S, spaces: Spaces) -> Policy:
         return self.policy_of(self._network(settings), settings, spaces)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import gymnasium as gym
 
+from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.navigation.env import NavigationEnv, stack_space
 from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
+from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS
 from tf2rl_ports.ports.navigation.scenes.scene import Scene, read_scene
 from tf2rl_ports.ports.navigation.settings import Goals, NavigationSettings
 
@@ -41,6 +43,12 @@ def load_tasks(settings: NavigationSettings, goals: Goals) -> list[Task]:
     return tasks
 
 
+def spaces_of(settings: NavigationSettings) -> Spaces:
+    """What a policy sees: the environment's observation, and which head to use."""
+    stack, scene = stack_space(settings.history_length), gym.spaces.Discrete(len(settings.scenes))
+    return Spaces(gym.spaces.Dict(history=stack, target=stack, scene=scene), gym.spaces.Discrete(ACTIONS))
+
+
 def make_task_env(settings: NavigationSettings, task: Task, max_steps: int) -> gym.Env:
     env = NavigationEnv(
         task.scene,
@@ -51,7 +59,6 @@ def make_task_env(settings: NavigationSettings, task: Task, max_steps: int) -> g
         reward_move=settings.reward_move,
         freeze_history_on_collision=settings.freeze_history_on_collision,
     )
-    stack = stack_space(settings.history_length)
-    space = gym.spaces.Dict(history=stack, target=stack, scene=gym.spaces.Discrete(len(settings.scenes)))
+    space = spaces_of(settings).observation
     with_scene = gym.wrappers.TransformObservation(env, lambda seen: {**seen, "scene": task.head}, space)
     return gym.wrappers.TimeLimit(with_scene, max_steps)
