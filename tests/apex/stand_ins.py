@@ -1,6 +1,39 @@
-"""What an actor needs around it, without a network connection."""
+"""Small settings, and what an actor needs around it without a process of its own."""
 
+import contextlib
+import threading
+
+from tests.support import bindings_for
+from tf2rl_ports.ports.apex.acting import act
 from tf2rl_ports.ports.apex.actor import Welcome
+from tf2rl_ports.ports.apex.link import Link
+from tf2rl_ports.ports.apex.roles import ANY_LOOPBACK_PORT, checked_free
+from tf2rl_ports.ports.configure import read_target
+
+TINY = {
+    "num_actors": 1,
+    "trajectory": 4,
+    "batch_size": 6,
+    "queue_size": 2,
+    "warmup_batches": 2,
+    "replay_capacity": 1000,
+    "conv_filters": [2, 2, 2],
+    "hidden_units": [4],
+    "head_units": [],
+    "num_eval_episodes": 0,
+}
+
+
+def tiny(**values):
+    return bindings_for("apex", **{**TINY, **values})
+
+
+def config_of(preset="apex/cartpole", **values):
+    return read_target(preset, bindings=tiny(**values)).config({})
+
+
+def free_address():
+    return checked_free(ANY_LOOPBACK_PORT)
 
 
 class Learner:
@@ -16,3 +49,21 @@ class Learner:
     def push(self, delivery):
         self.deliveries.append(delivery)
         self.pushed_at.append(self.clock())
+
+
+@contextlib.contextmanager
+def actor_thread(config, address, task=0):
+    """A whole actor, over the real transport. Yields a list that receives its error, if it has one."""
+    errors = []
+
+    def work():
+        try:
+            act(config.settings, task, Link(config, task, address, ""))
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    yield errors
+    thread.join(120)
+    assert not thread.is_alive()

@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 
 from tests.apex.stand_ins import Learner
@@ -13,7 +14,6 @@ from tf2rl_ports.ports.apex import stages
 from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.agent import ApexAgent
 from tf2rl_ports.ports.apex.games import actors_env
-from tf2rl_ports.ports.apex.network import q_of
 from tf2rl_ports.ports.apex.transitions import Step, column_types, fold
 from tf2rl_ports.rl.packing import Packer
 
@@ -37,10 +37,11 @@ def test_update(case):
     steps = map(Step, map(packer.pack, inputs["state"]), *columns, map(packer.pack, inputs["next_state"]))
     batch = fold([(step,) for step in steps], settings.discount_factor, settings.reward_clipping)
     batch = batch.unpacked(packer)
+    tensors = tf.nest.map_structure(tf.constant, batch)
     actual = {
-        "q": q_of(agent.online, batch.state, batch.previous_action),
-        "next_q_online": q_of(agent.online, batch.next_state, batch.last_action),
-        "next_q_target": q_of(agent.target, batch.next_state, batch.last_action),
+        "q": agent.online_q(tensors.state, tensors.previous_action),
+        "next_q_online": agent.online_q(tensors.next_state, tensors.last_action),
+        "next_q_target": agent.target_q(tensors.next_state, tensors.last_action),
         "abs_td": agent.errors(batch),
     }
     results = [agent.update(batch, inputs["is_weight"], done) for done in range(case.updates)]

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
-from tf2rl_ports.ports.apex.network import q_network, q_of
+from tf2rl_ports.ports.apex.network import on_distinct_patches, q_network, q_of
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import losses, weights
@@ -26,8 +26,13 @@ class ApexAgent:
         self._learning_rate = Linear(
             settings.start_learning_rate, settings.end_learning_rate, settings.learning_frame
         )
-        # On a CPU, oneDNN's convolutions beat XLA's, so XLA then gets only the optimizer.
+        # On a CPU, convolutions are faster without XLA, which then gets only the optimizer.
         self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
+        screens = not (self._xla or settings.network) and spaces.observation.dtype == np.uint8
+        self.online_q, self.target_q = (
+            on_distinct_patches(network) if screens else functools.partial(q_of, network)
+            for network in (self.online, self.target)
+        )
         rows = settings.batch_size
         self._update = devices.compile(
             self._learn, [*self._signature(rows), tf.TensorSpec([rows]), tf.TensorSpec([])], xla=self._xla
@@ -61,10 +66,10 @@ class ApexAgent:
 
     def _td_errors(self, *columns: tf.Tensor) -> tf.Tensor:
         batch = Transitions(*columns)
-        next_q = q_of(self.target, batch.next_state, batch.last_action)
-        chooser = q_of(self.online, batch.next_state, batch.last_action)
+        next_q = self.target_q(batch.next_state, batch.last_action)
+        chooser = self.online_q(batch.next_state, batch.last_action)
         target = losses.q_learning_target(batch.reward, batch.discount, next_q, chooser)
-        return target - losses.of_actions(q_of(self.online, batch.state, batch.previous_action), batch.action)
+        return target - losses.of_actions(self.online_q(batch.state, batch.previous_action), batch.action)
 
     def _weighted_losses(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         *batch, importance = inputs

@@ -1,6 +1,6 @@
 """The Q-network: a torso, optionally joined by the previous action, and two heads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
@@ -11,6 +11,9 @@ from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.stages import without_previous_action
 from tf2rl_ports.ports.policy import EpsilonGreedy, Policy
 from tf2rl_ports.rl import layers
+from tf2rl_ports.rl.distinct_patches import convolve
+
+QFunction = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 _KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
 
@@ -52,6 +55,16 @@ def q_network(settings: ApexSettings, spaces: Spaces) -> keras.Model:
 def q_of(network: keras.Model, observation: tf.Tensor, previous_action: tf.Tensor) -> tf.Tensor:
     """[B, ...] and [B] to [B, A], whether or not the network looks at the previous action."""
     return network([observation, previous_action] if len(network.inputs) == 2 else observation)
+
+
+def on_distinct_patches(network: keras.Model) -> QFunction:
+    """The same values as `q_of`, sooner for a batch of game screens on a CPU. For the built-in network."""
+    convolutions = [layer for layer in network.layers if isinstance(layer, keras.layers.Conv2D)]
+    others = network.inputs[1:]
+    rest = keras.Model(
+        [convolutions[-1].output, *others] if others else convolutions[-1].output, network.output
+    )
+    return lambda images, previous_action: q_of(rest, convolve(images, convolutions), previous_action)
 
 
 def policy_of(network: keras.Model, settings: ApexSettings, spaces: Spaces) -> Policy:

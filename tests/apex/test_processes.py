@@ -1,0 +1,102 @@
+"""Faults with real processes. Each of them imports TensorFlow, so one scenario covers several faults."""
+
+import contextlib
+import json
+import os
+import signal
+import threading
+
+import psutil
+import pytest
+
+import tf2rl_ports
+from tests.apex.stand_ins import free_address, tiny
+from tests.support import command_environment, has_checkpoint, record, rows, saved, started, wait_until
+from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.ports.apex.roles import TOKEN_VARIABLE
+
+
+def arguments(**values):
+    return ["train", "apex/cartpole", *(part for binding in tiny(**values) for part in ("-p", binding))]
+
+
+def games(run):
+    return len(rows(run)) if (run / "episodes.csv").exists() else 0
+
+
+def actors_of(pid):
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] if "tf2rl_ports.ports.apex.local_actor" in child.cmdline() else []
+    return found
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_local_actors_are_restarted_and_never_outlive_the_learner(tmp_path):
+    values = {"total_steps": 10**9, "checkpoint_seconds": 1, "lost_seconds": 6, "eval_interval": None}
+    with started(*arguments(**values), "--out", tmp_path) as learner:
+        wait_until(lambda: games(tmp_path), learner)
+        sockets = psutil.Process(learner.pid).net_connections()
+        (host,) = [found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN]
+        assert host.endswith("127.0.0.1")
+        for fault in (signal.SIGKILL, signal.SIGSTOP):
+            (actor,) = actors_of(learner.pid)
+            assert actor.environ()["CUDA_VISIBLE_DEVICES"] == "-1"
+            actor.send_signal(fault)
+            wait_until(lambda actor=actor: has_ended(actor), learner)
+            # More games than the queue and the unwritten rows could hold.
+            enough = games(tmp_path) + 40
+            wait_until(lambda enough=enough: games(tmp_path) > enough, learner)
+        (actor,) = actors_of(learner.pid)
+        learner.kill()
+        wait_until(lambda: has_ended(actor), seconds=60)
+        said = learner.communicate()[1]
+    assert "Actor 0 was killed by SIGKILL. Restarting" in said
+    assert "Actor 0 was silent for 6 s. Restarting" in said
+    steps = [int(row["agent_steps"]) for row in rows(tmp_path)]
+    assert steps == sorted(steps) and has_checkpoint(tmp_path)
+
+
+def test_an_actor_of_a_cluster_outlasts_a_restart_but_not_its_learners_absence(tmp_path, monkeypatch):
+    address, token, run = str(free_address()), "known to both ends", tmp_path / "run"
+    monkeypatch.setenv(TOKEN_VARIABLE, token)
+    cluster = {"cluster": {"learner": [address]}, "task": {"type": "actor", "index": 0}}
+    env = command_environment(TF_CONFIG=json.dumps(cluster))
+    with started(*arguments(lost_seconds=12), env=env, cwd=tmp_path) as actor:
+        # A learner that vanishes says no farewell.
+        monkeypatch.setattr("tf2rl_ports.ports.apex.hub.Hub.dismiss", lambda *reason: None)
+        monkeypatch.setattr("tf2rl_ports.ports.apex.crew._FAREWELL_SECONDS", 0)
+        for steps in (40, 80):
+            tf2rl_ports.train("apex/cartpole", out=run, steps=steps, learner=address, bindings=tiny())
+        said = actor.communicate(timeout=60)[1]
+    assert "Actor 0 joins it again" in said
+    assert f"error: Actor 0 had no answer from the learner at {address}" in said
+    assert actor.returncode == 1 and "Traceback" not in said
+    assert record(run)["agent_steps"] >= 80 and list(tmp_path.iterdir()) == [run]
+    assert not any(token.encode() in path.read_bytes() for path in run.rglob("*") if path.is_file())
+
+
+def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path):
+    """The second attempt's actor hangs, since the environment does so at its 30th step."""
+    values = {"env": "tests.environments:Hangs-v0", "replay_ratio": None, "weights_period": 4}
+
+    def interrupt():
+        wait_until(lambda: games(tmp_path))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(**values))
+    first = saved(tmp_path, "state")["replay"]["added"]
+    assert first > 0 and record(tmp_path)["status"] == "interrupted" and not actors_of(os.getpid())
+
+    with pytest.raises(RunFailure, match=r"Actor 0 failed: it hangs in step \(.*environments\.py"):
+        tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(stall_seconds=5, **values))
+    assert saved(tmp_path, "state")["replay"]["added"] > first and not actors_of(os.getpid())

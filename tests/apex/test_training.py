@@ -1,0 +1,101 @@
+"""Whole runs in this process: the learner in the main thread, and its actors in others."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf2rl_ports
+from tests.apex.stand_ins import actor_thread, config_of, free_address, tiny
+from tests.environments import Faulty, registered
+from tests.support import assert_same_state, record, rows, saved, tags, trainer_of
+from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.ports.apex.agent import ApexAgent
+
+
+def train(out, preset="apex/cartpole", **values):
+    address = free_address()
+    with actor_thread(config_of(preset, **values), address) as errors:
+        run = tf2rl_ports.train(preset, out=out, learner=str(address), bindings=tiny(**values))
+    assert not errors
+    return run
+
+
+def test_a_paced_run_counts_exactly_and_resumes_with_its_replay(tmp_path):
+    values = {"env": registered(lengths=[4]), "replay_ratio": 3, "eval_interval": 40, "num_eval_episodes": 1}
+    # 10 batches, of which 8 follow the warm-up and earn 4 * 3 / 6 updates each.
+    assert train(tmp_path, steps=40, **values).agent_steps == 40
+    before = saved(tmp_path, "state")
+    restored = trainer_of("apex/cartpole", tiny(**values))
+    restored.restore(before)
+    assert_same_state(restored.state(), before)
+    held = restored.replay.sample(5000, np.random.default_rng(0)).rows["state"]
+    assert {*map(tuple, held)} == {(step, game) for step in range(4) for game in range(10)}
+
+    run = train(tmp_path, steps=80, **values)
+    assert (run.agent_steps, saved(tmp_path, "state")["replay"]["added"]) == (80, 80)
+    assert run.updates == 2 * 18 - 1
+    assert [int(row["agent_steps"]) for row in rows(run)] == list(range(4, 84, 4))
+    assert [row["agent_steps"] for row in rows(run, "evals.csv")] == ["40", "80"]
+    logged = tags(run)
+    assert [step for step, _ in logged["data/loss"]] == list(range(1, run.updates + 1))
+    assert logged["data/score"] == [(game, 4.0) for game in range(20)]
+
+
+def test_the_origins_loop_on_the_emulator_then_evaluation_and_export(tmp_path, monkeypatch):
+    syncs, build = [], ApexAgent.__init__
+
+    def counting_syncs(agent, *arguments):
+        build(agent, *arguments)
+        agent.sync_target = lambda: syncs.append(1)
+
+    monkeypatch.setattr(ApexAgent, "__init__", counting_syncs)
+    values = {"env": ["Breakout", "Pong"], "previous_action_units": [3], "target_period": 7, "steps": 40}
+    run = train(tmp_path / "run", "apex/breakout", eval_max_steps=5, **values)
+    # The first batch follows step 13 and each later step brings one; the third ends the warm-up.
+    assert saved(run, "state")["replay"]["added"] == 4 * 28
+    assert run.updates >= 26 and len(syncs) == run.updates // 7
+    assert record(run)["env_frames"] == 160
+    assert {"data/loss", "data/time"} <= tags(run).keys()
+
+    result = tf2rl_ports.evaluate(run, episodes=1, video=tmp_path / "film.gif")
+    assert {game: part.lengths for game, part in result.tasks.items()} == {"Breakout": [5], "Pong": [5]}
+    screens = np.random.default_rng(0).integers(256, size=(6, 84, 84, 4), dtype=np.uint8)
+    exported = tf.saved_model.load(tf2rl_ports.export(run, tmp_path / "model"))
+    actions = exported.act({"observation": screens, "previous_action": np.arange(6)})
+    policy = tf2rl_ports.load(run)
+    shown = [{"observation": screen, "previous_action": number} for number, screen in enumerate(screens)]
+    assert actions.numpy().tolist() == [*map(policy.act, shown)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("nan_reward", "a reward of nan"), ("raise", "(?s)Traceback.*the simulator broke")],
+)
+def test_an_actors_error_ends_the_run_with_its_cause_and_loses_nothing(fault, cause, tmp_path):
+    values, address = {"env": registered(Faulty, fault=fault, at_step=60)}, free_address()
+    with (
+        actor_thread(config_of(**values), address) as errors,
+        pytest.raises(RunFailure, match=cause) as failure,
+    ):
+        tf2rl_ports.train("apex/cartpole", out=tmp_path, learner=str(address), bindings=tiny(**values))
+    assert str(failure.value).startswith("Actor 0 failed") and errors
+    assert record(tmp_path)["status"] == "failed"
+    assert record(tmp_path)["saved_steps"] == record(tmp_path)["agent_steps"] > 0
+
+
+def test_a_task_that_never_comes_is_named(tmp_path):
+    address = free_address()
+    with (
+        actor_thread(config_of(), address, task=1) as errors,
+        pytest.raises(RunFailure, match="in vain for actor 0 to join"),
+    ):
+        bindings = tiny(num_actors=2, join_seconds=6)
+        tf2rl_ports.train("apex/cartpole", out=tmp_path, learner=str(address), bindings=bindings)
+    assert "The learner stopped: Waited 6 s" in str(errors[0])
+    assert record(tmp_path)["updates"] == 0
+
+
+@pytest.mark.slow
+def test_cartpole_is_learnt(tmp_path):
+    runs = (tf2rl_ports.train("apex/cartpole", out=tmp_path / str(seed), seed=seed) for seed in range(3))
+    assert sum(tf2rl_ports.evaluate(run).mean_return >= 450 for run in runs) >= 2
