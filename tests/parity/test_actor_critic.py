@@ -23,7 +23,7 @@ SWITCHES = {
     "average_norm_clip": ("clipping", "average_norm", "global_norm"),
     "pairwise_value_loss": ("value_loss", "pairwise", "elementwise"),
     "negative_final_lr": ("min_lr", None, 0),
-    "catch_raw_pixels": ("pixels", "raw", "unit"),
+    "catch_raw_pixels": ("pixel_range", None, [0, 1]),
 }
 
 

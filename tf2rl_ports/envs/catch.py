@@ -17,7 +17,7 @@ _PICTURE_ZOOM = 12
 
 
 class Board(gym.Env):
-    """Shows the 21x21 cells as 0 or 255. An episode lasts 11 steps, and the last pays 1 if the ball is caught."""
+    """Shows the 21x21 cells as 0 or 255. An episode's 11th and last step pays 1 for a catch."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 

@@ -1,5 +1,7 @@
 """Builds an environment from its name, and says what to change when that cannot be done."""
 
+import importlib
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +14,8 @@ from tf2rl_ports.envs.score import Scored, layers_of
 from tf2rl_ports.envs.stages import deepmind_atari
 from tf2rl_ports.errors import BadInput, did_you_mean, missing_extra
 from tf2rl_ports.user_modules import import_user_module
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_EPISODE_LIMIT = 100_000
 """For environments with no limit of their own: loops that finish their last episode must end."""
@@ -26,7 +30,7 @@ def make_env(
     render: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> gym.Env:
-    """`atari` builds the pipeline if `name` is an Atari game; any other gets `options`. It may be `module:Id`."""
+    """`name` may be `module:Id`. `atari` builds an Atari game's pipeline; any other gets `options`."""
     module, _, name = name.rpartition(":")
     if module:
         import_user_module(module)
@@ -54,6 +58,9 @@ def _registered_env(
     limit = max_episode_steps or spec.max_episode_steps or DEFAULT_EPISODE_LIMIT
     options |= {"render_mode": "rgb_array"} if render else {}
     try:
+        if "mujoco" in str(spec.entry_point):
+            # By default MuJoCo writes its warnings to a file in the working directory.
+            importlib.import_module("mujoco").set_mju_user_warning(_log_mujoco_warning)
         with warnings.catch_warnings():
             # The originals' versions are out of date on purpose.
             warnings.filterwarnings("ignore", message=".*out of date")
@@ -64,6 +71,10 @@ def _registered_env(
         raise BadInput(f"{name} needs a package that is not installed: {error}") from error
     except Exception as error:
         raise BadInput(f"{name} cannot be built: {type(error).__name__}: {error}") from error
+
+
+def _log_mujoco_warning(message: str) -> None:
+    logger.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)
 
 
 def check_api(env: gym.Env) -> None:

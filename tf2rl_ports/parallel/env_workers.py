@@ -1,4 +1,4 @@
-"""Environments in supervised worker processes. Run as a module, this is one worker; it imports no TensorFlow."""
+"""Environments in supervised worker processes. Run as a module, this is one worker. No TensorFlow."""
 
 import contextlib
 import itertools

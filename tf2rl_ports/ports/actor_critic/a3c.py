@@ -1,4 +1,4 @@
-"""A3C's loop: each thread plays a segment on its copy of the weights, and applies its gradient to the shared ones."""
+"""A3C's loop: each thread plays a segment on its own copy of the weights, then updates the shared ones."""
 
 import contextlib
 import functools

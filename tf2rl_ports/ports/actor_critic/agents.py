@@ -1,4 +1,4 @@
-"""The compiled steps of each port: PAAC's on one network, A3C's on each worker's copy of the shared weights."""
+"""The compiled steps of each port: PAAC's on one network, A3C's on each worker's copy of the weights."""
 
 import functools
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ class A3CAgent:
 
 
 class LocalNetwork:
-    """A worker's private copy of the weights. They are tensors, so all workers can share one compiled program."""
+    """A worker's private copy of the weights. They are tensors, so workers share one compiled program."""
 
     def __init__(self, steps: "_WorkerSteps") -> None:
         self._steps = steps

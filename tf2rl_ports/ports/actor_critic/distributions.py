@@ -53,7 +53,7 @@ class Softmax:
 
 
 class Gaussian:
-    """Continuous actions from means and log deviations. The agent learns from a draw, and plays it clipped."""
+    """Continuous actions from means and log deviations. A draw is learnt from whole, and played clipped."""
 
     def __init__(self, spaces: Spaces) -> None:
         box, self._size = spaces.action, spaces.action_size

@@ -75,7 +75,7 @@ class LocalWeightSharing(keras.Layer):
 
 
 class LPQ(keras.Layer):
-    """Learning policy quantization: an action is as likely as its prototypes are near. [N, D] -> logits [N, A]."""
+    """Learning policy quantization: an action is as likely as its prototypes are near. Gives logits."""
 
     def __init__(
         self, actions: int, per_action: int, distance: Distance, temperature: float, name: str
@@ -116,7 +116,7 @@ def glpq_temperature(probability: float, actions: int) -> float:
 
 
 class WithLogDeviations(keras.Layer):
-    """Means [N, D] -> [N, 2D]: the means, then a learnt log standard deviation for each, the same in all states."""
+    """Means [N, D] -> [N, 2D]: the means, then their learnt log deviations, the same in all states."""
 
     def __init__(self, initial_deviation: float) -> None:
         super().__init__(name="gaussian")

@@ -12,7 +12,7 @@ class Architecture:
     """Every model is convolutions, a summary of their maps, the dense layer `fc`, and two heads."""
 
     kernels: tuple[tuple[int, int], ...] = ((8, 4), (4, 2), (3, 1))
-    """Size and stride of each convolution. The third is the Nature network's, used if `conv_filters` has one."""
+    """Size and stride of each convolution. The third, the Nature network's, needs a third `conv_filters`."""
     local_weight_sharing: Literal["glorot", "fan_in"] | None = None
     """The initializer of LWS layers, or None for plain convolutions."""
     last_relu: bool = True

@@ -1,4 +1,4 @@
-"""Builds the policy-and-value network: convolutional for images, dense for anything else, or the user's own."""
+"""The policy-and-value network: convolutional for images, dense for anything else, or the user's own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,14 +24,12 @@ from tf2rl_ports.rl import layers
 Heads = Callable[[Any], Sequence[Any]]
 Stage = Sequence[keras.Layer]
 
-_PIXELS = {"centred": (1 / 128, -1.0), "unit": (1 / 255, 0.0), "raw": (1.0, 0.0)}
-
 
 @dataclass(frozen=True)
 class Network:
-    """`model` maps observations to the policy's parameters [N, P] and values [N, 1]: `stages`, then `heads`.
+    """`model` maps observations to the policy's parameters [N, P] and values [N, 1]: stages, then heads.
 
-    A stage ends with one costly layer, before its ReLU. The gradient of that layer needs only its input, so an
+    A stage ends with one costly layer, before its ReLU. That layer's gradient needs only its input, so an
     update that is given the stages' outputs from acting repeats none of the costly work.
     """
 
@@ -76,9 +74,9 @@ def build_network(settings: ActorCriticSettings, spaces: Spaces) -> Network:
 
 def pixel_scaling(settings: ActorCriticSettings) -> keras.Layer:
     """Frames stay uint8 up to this layer. The origin centres Atari's, and leaves Catch's as they are."""
-    return keras.layers.Rescaling(
-        *_PIXELS[settings.pixels or ("raw" if settings.env == CATCH else "centred")]
-    )
+    origins = (0.0, 255.0) if settings.env == CATCH else (-1.0, 127 / 128)
+    black, white = settings.pixel_range or origins
+    return keras.layers.Rescaling((white - black) / 255, black)
 
 
 def _convolutional_stages(

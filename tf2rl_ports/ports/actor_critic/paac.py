@@ -85,7 +85,7 @@ class PAACLoop(ActorCriticTrainer[PAACSettings]):
 
 
 def _environments(settings: PAACSettings, *, is_atari: bool) -> Vector:
-    """By default only the emulator gets processes: cheaper environments step faster than a message travels."""
+    """By default only the emulator gets processes: cheap environments step faster than a message travels."""
     seeds = [derived_seed(settings.seed, "environment", index) for index in range(settings.n_threads)]
     count = settings.env_processes
     if count is None:

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 class Rollout:
-    """Up to `t_max` steps of E environments. A batch views these arrays, until the next step overwrites them."""
+    """Up to `t_max` steps of E environments. A batch is a view, which the next step overwrites."""
 
     def __init__(self, settings: ActorCriticSettings, environments: int) -> None:
         self._settings, self._length = settings, 0

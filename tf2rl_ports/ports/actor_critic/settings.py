@@ -52,7 +52,7 @@ class ActorCriticSettings(CommonSettings):
 
     model: Part = choice(MODELS, "a3cff")
     network: Part | None = choice({}, None)
-    pixels: Literal["centred", "unit", "raw"] | None = None
+    pixel_range: tuple[float, float] | None = None
     conv_filters: Annotated[tuple[Width, ...], MinLen(1), MaxLen(3)] = (32, 64)
     fc_units: Width = 256
     hidden_units: tuple[Width, ...] = (64, 64)

@@ -22,7 +22,7 @@ def require_window() -> Any:
 
 
 class Window:
-    """Use it from the main thread. With no environments, no display, or once it is closed, it does nothing."""
+    """Use it from the main thread. With no environments, no display, or once closed, it does nothing."""
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self._envs, self._screen = envs, None

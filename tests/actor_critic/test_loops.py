@@ -1,0 +1,133 @@
+import ast
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium.spaces import Box, Discrete
+
+import tf2rl_ports
+from tests.actor_critic.support import TINY_CONVOLUTIONS, train
+from tests.environments import Counter, Faulty, registered
+from tests.support import assert_same_run, assert_same_state, record, rows, saved, tags, trainer_of
+from tf2rl_ports import RunFailure
+from tf2rl_ports.ports.actor_critic.rollout import Rollout
+from tf2rl_ports.ports.actor_critic.window import Window
+
+PORTS = pytest.mark.parametrize("port", ["a3c", "paac"])
+
+
+@PORTS
+@pytest.mark.parametrize(("terminal", "returns"), [(True, [1.75, 1.5, 1]), (False, [2.125, 2.25, 2.5])])
+def test_a_time_limit_bootstraps_from_the_real_last_observation(
+    port, terminal, returns, tmp_path, monkeypatch
+):
+    seen, finish = [], Rollout.finish
+    monkeypatch.setattr(Rollout, "finish", lambda *given: seen.append(finish(*given)) or seen[-1])
+    values = {"env": "Counter-v0", "max_episode_steps": 3, "timeout_is_terminal": terminal, "gamma": 0.5}
+    train(port, tmp_path, n_threads=1, steps=1, bindings=[f"{port}.network = @value_is_the_step"], **values)
+    assert seen[0].returns[:3].tolist() == returns
+
+
+@pytest.mark.parametrize(
+    "values", [{"env": "Pendulum-v1", "max_episode_steps": 9}, {"env": "Catch"}], ids=str
+)
+def test_paac_resumes_bit_for_bit(values, tmp_path):
+    values = {**values, **TINY_CONVOLUTIONS, "eval_episodes": 1, "eval_interval": 40, "T_max": 80}
+    whole = train("paac", tmp_path / "whole", **values)
+    train("paac", tmp_path / "parts", steps=40, **values)
+    parts = train("paac", tmp_path / "parts", **values)
+    assert_same_run(whole, parts)
+    assert tags(whole) == tags(parts)
+    assert rows(whole, "scores.csv") == rows(parts, "scores.csv")
+    assert [row["agent_steps"] for row in rows(whole, "evals.csv")] == ["8", "40", "80"]
+    assert [step for step, _ in tags(whole)["Evaluation/Score"]] == [0, 1, 2]
+    assert [step for step, _ in tags(whole)["CombinedLoss/PAACAgent/Loss"]] == [9]
+
+
+def test_a3c_with_one_thread_resumes_bit_for_bit(tmp_path):
+    values = {"env": "CartPole-v1", "n_threads": 1}
+    whole = train("a3c", tmp_path / "whole", steps=60, **values)
+    train("a3c", tmp_path / "parts", steps=30, **values)
+    assert_same_run(whole, train("a3c", tmp_path / "parts", steps=60, **values))
+    assert "CombinedLoss_1/Agent1/Loss" in tags(whole)
+
+
+def test_sixteen_threads_count_every_step_and_keep_the_origins_files(tmp_path):
+    values = {"env": registered(lengths=(3, 5)), "n_threads": 16, "T_max": 2000, "eval_episodes": 2}
+    before = set(threading.enumerate())
+    run = train("a3c", tmp_path, checkpoint_seconds=0.2, **values)
+    assert set(threading.enumerate()) <= before
+    state, episodes = saved(run, "state"), rows(run)
+    unfinished = sum(worker["player"]["game_length"] for worker in state["workers"])
+    assert sum(int(row["length"]) for row in episodes) + unfinished == run.agent_steps >= 1999
+    assert sum(worker["updates"] for worker in state["workers"]) == record(run)["updates"]
+    steps = [int(row["agent_steps"]) for row in episodes]
+    assert steps == sorted(set(steps))
+    assert len({row["worker"] for row in episodes}) > 1
+    assert (tmp_path / "scores.csv").read_text() == "Episode,Score\n0,3.0\n"
+    written = ast.literal_eval((tmp_path / "hyper_parameters.txt").read_text())
+    assert (written["T_max"], written["model"], written["log_dir"]) == (2000, "@a3cff", str(tmp_path))
+
+    trainer = trainer_of("a3c", t_max=4, hidden_units=[4], **values)
+    trainer.restore(state)
+    assert_same_state(trainer.state(), state)
+
+
+@PORTS
+def test_a_nan_fails_the_run_and_spares_the_last_checkpoint(port, tmp_path):
+    env = registered(Faulty, fault="nan_reward", at_step=40)
+    before = saved(train(port, tmp_path, env=env, steps=16))
+    with pytest.raises(RunFailure, match="reward of nan"):
+        train(port, tmp_path, env=env, steps=1000)
+    assert record(tmp_path)["status"] == "failed"
+    assert_same_state(saved(tmp_path), before)
+
+
+def test_an_overflowing_loss_stops_every_thread(tmp_path):
+    with pytest.raises(RunFailure, match="diverged"):
+        train("a3c", tmp_path, env=registered(reward=1e30), reward_clip=None)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("worker")]
+
+
+@pytest.mark.parametrize("space", [Discrete(3, start=-1), Box(0, 5, (2, 1))], ids=["discrete", "box"])
+def test_actions_stay_in_their_space_and_the_export_picks_the_same(space, tmp_path):
+    env = Counter(action_space=space)
+    values = {"env": registered(lambda: env), "n_threads": 1, "initial_deviation": 5}
+    run = train("a3c", tmp_path / "run", steps=40, **values)
+    assert len(env.actions) >= 40
+    assert all(space.contains(action) for action in env.actions)
+    observations = np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)
+    exported = tf.saved_model.load(str(tf2rl_ports.export(run, tmp_path / "model")))
+    expected = list(map(tf2rl_ports.load(run).act, observations))
+    np.testing.assert_allclose(exported.act(observations), expected, atol=1e-5)
+
+
+def test_render_draws_every_worker(tmp_path, monkeypatch):
+    pygame, shown, draw = pytest.importorskip("pygame"), [], Window.draw
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+    def draw_and_look(window):
+        draw(window)
+        shown.append(pygame.surfarray.array3d(pygame.display.get_surface()))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Window, "draw", draw_and_look)
+    with pytest.raises(KeyboardInterrupt):
+        train("a3c", tmp_path, env="Catch", render=True, **TINY_CONVOLUTIONS)
+    assert all(tile.max() == 255 for tile in np.split(shown[0], 2))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("preset", "goal"),
+    [("a3c/cartpole", 400), ("paac/cartpole", 400), ("paac/pendulum", -400), ("a3c/catch_corrected", 0.8)],
+)
+def test_learns_on_two_of_three_seeds(preset, goal, tmp_path):
+    means = []
+    for seed in range(3):
+        run = tf2rl_ports.train(preset, out=tmp_path / str(seed), seed=seed)
+        last_tenth = [row for row in rows(run) if int(row["agent_steps"]) > 0.9 * run.agent_steps]
+        means.append(np.mean([float(row["return"]) for row in last_tenth]))
+    assert np.median(means) >= goal, means
