@@ -80,7 +80,7 @@ def save_paths(panels: Sequence[Panel], path: Path) -> None:
     figure.supxlabel("arrow: start     star: goal, with its heading     cross: cut off", fontsize=9)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=100)
+        figure.savefig(path, dpi=100, bbox_inches="tight")
     except (OSError, ValueError) as error:
         raise BadInput(f"Cannot write the picture {path}: {error}") from error
 
