@@ -80,7 +80,7 @@ def train(
         with resolved.in_gin():
             return port.launch(job, functools.partial(train_here, port=port))
     except Interrupted as stop:
-        if stop.exit_code == 128 + signal.SIGTERM:
+        if stop.exit_code != 128 + signal.SIGINT:
             raise SystemExit(stop.exit_code) from None
         raise
 

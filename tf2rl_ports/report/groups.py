@@ -10,6 +10,7 @@ from tf2rl_ports.report.task import Task
 
 # Settings that say which seed, how long or where a run was, and nothing about what it computes.
 CIRCUMSTANCES = {"seed", "steps", "gpu_id", "checkpoint_seconds", "stall_seconds", "eval_video", "scene_dir"}
+CIRCUMSTANCES |= {"render", "env_processes", "server_ip", "server_port", "join_seconds", "lost_seconds"}
 UNSET = "(not set)"
 LONGEST_LABEL = 70
 

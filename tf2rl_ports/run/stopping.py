@@ -1,4 +1,4 @@
-"""Turns SIGINT and SIGTERM into a request to save and stop, and breaks out of a step that hangs."""
+"""Turns signals into a request to save and stop, and breaks out of a step that hangs."""
 
 import logging
 import signal
@@ -11,7 +11,6 @@ from tf2rl_ports.parallel.threads import whereabouts
 
 logger = logging.getLogger(__name__)
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 20
 
 
@@ -29,7 +28,10 @@ class Stopping:
 
     def __enter__(self) -> "Stopping":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            # A closed terminal saves too, unless `nohup` has asked to carry on.
+            numbers += [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
+            self._previous = {number: signal.signal(number, self._on_signal) for number in numbers}
         return self
 
     def __exit__(self, *exception: object) -> None:
