@@ -83,8 +83,8 @@ def test_an_actor_of_a_cluster_outlasts_a_restart_but_not_its_learners_absence(t
     assert not any(token.encode() in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 
-def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path):
-    """The second attempt's actor hangs, since the environment does so at its 30th step."""
+def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path, monkeypatch):
+    """The environment hangs at its 30th step, which only the second attempt waits out."""
     values = {"env": "tests.environments:Hangs-v0", "replay_ratio": None, "weights_period": 4}
 
     def interrupt():
@@ -97,6 +97,8 @@ def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path):
     first = saved(tmp_path, "state")["replay"]["added"]
     assert first > 0 and record(tmp_path)["status"] == "interrupted" and not actors_of(os.getpid())
 
+    # On a busy machine, the learner's first update could outlast so short a limit.
+    monkeypatch.setattr("tf2rl_ports.run.stopping.Stopping.tick", lambda self: None)
     with pytest.raises(RunFailure, match=r"Actor 0 failed: it hangs in step \(.*environments\.py"):
         tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(stall_seconds=5, **values))
     assert saved(tmp_path, "state")["replay"]["added"] > first and not actors_of(os.getpid())

@@ -121,11 +121,11 @@ class LocalCrew(Crew):
 
     def _check(self) -> None:
         for task, process in self._processes.items():
-            if task in self._hub.seats and self._silence(task) > self._settings.lost_seconds:
+            if process.poll() is not None and not self._hub.fault:
+                self._restart(task, how_it_ended(process.returncode))
+            elif task in self._hub.seats and self._silence(task) > self._settings.lost_seconds:
                 end_all([process])
                 self._restart(task, f"was silent for {self._settings.lost_seconds:g} s")
-            elif process.poll() is not None and not self._hub.fault:
-                self._restart(task, how_it_ended(process.returncode))
         super()._check()
 
     def _restart(self, task: int, cause: str) -> None:
