@@ -1,7 +1,7 @@
 """Convolutions that compute each distinct patch of a batch once.
 
 Screens of one game are mostly alike, so on a CPU this saves most of the arithmetic. The result is that of the
-ordinary layers, but for rounding. Shapes vary from call to call, which rules out XLA.
+ordinary layers, but for rounding. Shapes vary from call to call, so call it outside XLA.
 """
 
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def convolve(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> tf.Ten
         positions = sliding_window_view(np.arange(np.prod(grid)).reshape(grid), (size, size))[
             ::stride, ::stride
         ]
-        windows = tf.gather(tf.reshape(ids, (-1, np.prod(grid))), positions.ravel(), axis=1)
+        windows = _columns(tf.reshape(ids, (-1, np.prod(grid))), tf.constant(positions.ravel()))
         patches, ids = _distinct(tf.reshape(windows, (-1, size * size)))
         matrix = tf.reshape(kernel, (-1, layer.filters))
         inputs = tf.reshape(tf.gather(table, patches), (-1, matrix.shape[0]))
@@ -45,17 +45,22 @@ def _distinct(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The distinct rows, told apart by 64-bit fingerprints, and the number of each given row among them."""
     fingerprints, ids = tf.unique(tf.bitcast(tf.fingerprint(rows), tf.int64))
     count = (tf.size(fingerprints) // _ROW_MULTIPLE + 1) * _ROW_MULTIPLE
-    examples = tf.tensor_scatter_nd_update(tf.zeros([count], tf.int32), ids[:, None], tf.range(tf.size(ids)))
-    return tf.gather(rows, examples), ids
+    examples = tf.maximum(tf.math.unsorted_segment_max(tf.range(tf.size(ids)), ids, count), 0)
+    return tf.gather(rows, examples), tf.ensure_shape(ids, rows.shape[:1])
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _columns(matrix: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    """These shapes are fixed, and XLA gathers small items several times faster."""
+    return tf.gather(matrix, numbers, axis=1)
 
 
 def _blocks(images: tf.Tensor, size: int) -> tuple[tf.Tensor, tuple[int, ...]]:
     """One row for each square of pixels, and how many squares an image has down and across."""
     down, across, channels = images.shape[1] // size, images.shape[2] // size, images.shape[3]
     lines = tf.reshape(images[:, : down * size, : across * size], (-1, size * across, size * channels))
-    # Gathering whole lines of a square is several times faster than `space_to_depth`.
     order = np.arange(size * across).reshape(size, across).T.ravel()
-    return tf.reshape(tf.gather(lines, order, axis=1), (-1, size * size * channels)), (down, across)
+    return tf.reshape(_columns(lines, tf.constant(order)), (-1, size * size * channels)), (down, across)
 
 
 def _kernel_on_blocks(kernel: tf.Tensor, size: int) -> tf.Tensor:
