@@ -8,7 +8,7 @@ from tests.apex.stand_ins import config_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.apex.agent import ApexAgent
-from tf2rl_ports.ports.apex.network import on_distinct_patches, q_network, q_of
+from tf2rl_ports.ports.apex.network import DistinctPatchesPass, PlainPass, q_network
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import weights
 
@@ -56,9 +56,9 @@ def test_distinct_patches_give_the_values_and_gradients_of_the_layers():
     network = q_network(config_of("apex/breakout", conv_filters=[5, 6, 7]).settings, SCREENS)
     inputs = tf.constant(observations(SCREENS, 5, np.random.default_rng(0))), tf.constant([0, 1, 2, 0, 1])
     results = []
-    for q_values in (lambda *both: q_of(network, *both), on_distinct_patches(network)):
+    for way in (PlainPass(network), DistinctPatchesPass(network)):
         with tf.GradientTape() as tape:
-            q = q_values(*inputs)
+            q = way.q(way.prepare(inputs[0]), inputs[1])
             loss = tf.reduce_sum(tf.square(q - 1))
         results.append([q, *tape.gradient(loss, weights.trainable(network))])
     for plain, fast in zip(*results, strict=True):

@@ -37,13 +37,9 @@ def test_update(case):
     steps = map(Step, map(packer.pack, inputs["state"]), *columns, map(packer.pack, inputs["next_state"]))
     batch = fold([(step,) for step in steps], settings.discount_factor, settings.reward_clipping)
     batch = batch.unpacked(packer)
-    tensors = tf.nest.map_structure(tf.constant, batch)
-    actual = {
-        "q": agent.online_q(tensors.state, tensors.previous_action),
-        "next_q_online": agent.online_q(tensors.next_state, tensors.last_action),
-        "next_q_target": agent.target_q(tensors.next_state, tensors.last_action),
-        "abs_td": agent.errors(batch),
-    }
+    q, next_q_online, next_q_target = agent.q_values(tf.nest.map_structure(tf.constant, batch))
+    actual = {"q": q, "next_q_online": next_q_online, "next_q_target": next_q_target}
+    actual["abs_td"] = agent.errors(batch)
     results = [agent.update(batch, inputs["is_weight"], done) for done in range(case.updates)]
     actual["loss"], actual["update_abs_td"] = zip(*results, strict=True)
     case.check(actual, variables)

@@ -5,6 +5,7 @@ ordinary layers, but for rounding. Shapes vary from call to call, so call it out
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -15,30 +16,45 @@ from numpy.lib.stride_tricks import sliding_window_view
 _ROW_MULTIPLE = 128
 
 
-def convolve(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
-    """uint8 [B, H, W, C], divided by 255 and passed through square, unpadded convolutions.
+class Patches(NamedTuple):
+    """What is distinct in a batch of images. It serves every network of the same shape."""
 
-    The first layer's kernel must be a multiple of its stride. Throughout, a feature map is a `table` of
-    distinct vectors, and `ids` [B, positions] that say which one stands where.
-    """
+    blocks: tf.Tensor
+    """The distinct squares of pixels, as wide as the first stride, divided by 255."""
+    windows: list[tf.Tensor]
+    """Each layer's distinct inputs, as numbers of the distinct outputs of the layer before."""
+    layout: tf.Tensor
+    """[B, H, W]: which of the last layer's distinct outputs stands where."""
+
+
+def find_patches(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> Patches:
+    """For uint8 [B, H, W, C] and square, unpadded layers. The first kernel is a multiple of its stride."""
     block = layers[0].strides[0]
     blocks, grid = _blocks(images, block)
-    table, ids = _distinct(blocks)
-    table = tf.cast(table, tf.float32) / 255
-    for layer in layers:
-        kernel, stride = layer.kernel.value, layer.strides[0]
+    blocks, ids = _distinct(blocks)
+    later = [(layer.kernel_size[0], layer.strides[0]) for layer in layers[1:]]
+    distinct_windows = []
+    for size, stride in [(layers[0].kernel_size[0] // block, 1), *later]:
+        places = np.arange(np.prod(grid)).reshape(grid)
+        positions = sliding_window_view(places, (size, size))[::stride, ::stride]
+        windows = _columns(tf.reshape(ids, (-1, places.size)), tf.constant(positions.ravel()))
+        windows, ids = _distinct(tf.reshape(windows, (-1, size * size)))
+        distinct_windows.append(windows)
+        grid = positions.shape[:2]
+    return Patches(tf.cast(blocks, tf.float32) / 255, distinct_windows, tf.reshape(ids, (-1, *grid)))
+
+
+def convolve(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
+    """The last layer's feature maps, for the images divided by 255."""
+    features = patches.blocks
+    for layer, windows in zip(layers, patches.windows, strict=True):
+        kernel = layer.kernel.value
         if layer is layers[0]:
-            kernel, stride = _kernel_on_blocks(kernel, block), 1
-        size = kernel.shape[0]
-        positions = sliding_window_view(np.arange(np.prod(grid)).reshape(grid), (size, size))[
-            ::stride, ::stride
-        ]
-        windows = _columns(tf.reshape(ids, (-1, np.prod(grid))), tf.constant(positions.ravel()))
-        patches, ids = _distinct(tf.reshape(windows, (-1, size * size)))
+            kernel = _kernel_on_blocks(kernel, layer.strides[0])
         matrix = tf.reshape(kernel, (-1, layer.filters))
-        inputs = tf.reshape(tf.gather(table, patches), (-1, matrix.shape[0]))
-        table, grid = layer.activation(tf.nn.bias_add(inputs @ matrix, layer.bias.value)), positions.shape[:2]
-    return tf.reshape(tf.gather(table, ids), (-1, *grid, layers[-1].filters))
+        inputs = tf.reshape(tf.gather(features, windows), (-1, matrix.shape[0]))
+        features = layer.activation(tf.nn.bias_add(inputs @ matrix, layer.bias.value))
+    return tf.gather(features, patches.layout)
 
 
 def _distinct(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

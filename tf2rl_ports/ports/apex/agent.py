@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
-from tf2rl_ports.ports.apex.network import on_distinct_patches, q_network, q_of
+from tf2rl_ports.ports.apex.network import DistinctPatchesPass, PlainPass, q_network
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import losses, weights
@@ -29,10 +29,8 @@ class ApexAgent:
         # On a CPU, convolutions are faster without XLA, which then gets only the optimizer.
         self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
         screens = not (self._xla or settings.network) and spaces.observation.dtype == np.uint8
-        self.online_q, self.target_q = (
-            on_distinct_patches(network) if screens else functools.partial(q_of, network)
-            for network in (self.online, self.target)
-        )
+        passes = map(DistinctPatchesPass if screens else PlainPass, (self.online, self.target))
+        self._online_pass, self._target_pass = passes
         rows = settings.batch_size
         self._update = devices.compile(
             self._learn, [*self._signature(rows), tf.TensorSpec([rows]), tf.TensorSpec([])], xla=self._xla
@@ -51,6 +49,16 @@ class ApexAgent:
         """The absolute TD errors of an actor's batch."""
         return self._errors(*batch)
 
+    def q_values(self, batch: Transitions) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The online network's at the state and at the next state, and the target's at the next state."""
+        online, target = self._online_pass, self._target_pass
+        state, next_state = online.prepare(batch.state), online.prepare(batch.next_state)
+        return (
+            online.q(state, batch.previous_action),
+            online.q(next_state, batch.last_action),
+            target.q(next_state, batch.last_action),
+        )
+
     @property
     def hidden_variables(self) -> list[tf.Variable]:
         """All but the online network's."""
@@ -66,10 +74,9 @@ class ApexAgent:
 
     def _td_errors(self, *columns: tf.Tensor) -> tf.Tensor:
         batch = Transitions(*columns)
-        next_q = self.target_q(batch.next_state, batch.last_action)
-        chooser = self.online_q(batch.next_state, batch.last_action)
-        target = losses.q_learning_target(batch.reward, batch.discount, next_q, chooser)
-        return target - losses.of_actions(self.online_q(batch.state, batch.previous_action), batch.action)
+        q, next_q_online, next_q_target = self.q_values(batch)
+        target = losses.q_learning_target(batch.reward, batch.discount, next_q_target, next_q_online)
+        return target - losses.of_actions(q, batch.action)
 
     def _weighted_losses(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         *batch, importance = inputs

@@ -48,9 +48,7 @@ class Role(NamedTuple):
 def role_of(flags: Role, variables: Mapping[str, str]) -> Role | None:
     """Flags come first, then `TF_CONFIG`, then Slurm. With None, this process starts everything."""
     described = _from_tf_config(variables) or _from_slurm(flags, variables) or Role()
-    role = Role(
-        *(given if given is not None else other for given, other in zip(flags, described, strict=True))
-    )
+    role = described._replace(**{name: value for name, value in flags._asdict().items() if value is not None})
     if role == Role():
         return None
     role = role._replace(job_name=role.job_name or "learner")
