@@ -71,8 +71,10 @@ class Learner:
         with tf.GradientTape(persistent=True) as tape:
             tape.watch([*variables, *inputs[1:]])
             stage_outputs = [through(*pair) for pair in zip(self.network.stages, inputs, strict=False)]
-            terms = self._terms(*self.network.heads(inputs[-1]), actions, returns, all_returns)
-        outputs, found, upstream = [*stage_outputs, terms.losses], {}, None
+            policy, values = self.network.heads(inputs[-1])
+            terms = self._terms(policy, values, actions, returns, all_returns)
+        outputs, upstream = [*stage_outputs, terms.losses], None
+        found: dict[int, tf.Tensor] = {}
         for index in reversed(range(len(outputs))):
             below = [inputs[index]] if index else []
             of_variables, of_below = tape.gradient(outputs[index], (variables, below), upstream)
