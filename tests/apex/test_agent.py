@@ -8,9 +8,10 @@ from tests.apex.stand_ins import config_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.apex.agent import ApexAgent
-from tf2rl_ports.ports.apex.network import DistinctPatchesPass, PlainPass, q_network
+from tf2rl_ports.ports.apex.network import q_network
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.passes import DistinctPatchesPass, PlainPass
 
 SCREENS = Spaces(Box(0, 255, (47, 54, 2), np.uint8), Discrete(3))
 VECTORS = Spaces(Box(0, 255, (3,), np.float32), Discrete(3))
@@ -58,7 +59,7 @@ def test_distinct_patches_give_the_values_and_gradients_of_the_layers():
     results = []
     for way in (PlainPass(network), DistinctPatchesPass(network)):
         with tf.GradientTape() as tape:
-            q = way.q(way.prepare(inputs[0]), inputs[1])
+            q = way.outputs(way.prepare(inputs[0]), inputs[1])
             loss = tf.reduce_sum(tf.square(q - 1))
         results.append([q, *tape.gradient(loss, weights.trainable(network))])
     for plain, fast in zip(*results, strict=True):

@@ -7,13 +7,14 @@ import tensorflow as tf
 
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.parallel.devices import Devices
-from tf2rl_ports.ports.apex.network import DistinctPatchesPass, PlainPass, q_network
+from tf2rl_ports.ports.apex.network import q_network
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import losses, weights
 from tf2rl_ports.rl.compiled import Compiled, spec_of
 from tf2rl_ports.rl.layers import is_image
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
+from tf2rl_ports.rl.passes import fastest_pass
 from tf2rl_ports.rl.schedules import Linear
 
 
@@ -28,9 +29,8 @@ class ApexAgent:
         )
         # On a CPU, convolutions are faster without XLA, which then gets only the optimizer.
         self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
-        screens = not (self._xla or settings.network) and spaces.observation.dtype == np.uint8
-        passes = map(DistinctPatchesPass if screens else PlainPass, (self.online, self.target))
-        self._online_pass, self._target_pass = passes
+        self._online_pass = fastest_pass(self.online, xla=self._xla)
+        self._target_pass = fastest_pass(self.target, xla=self._xla)
         rows = settings.batch_size
         self._update = devices.compile(
             self._learn, [*self._signature(rows), tf.TensorSpec([rows]), tf.TensorSpec([])], xla=self._xla
@@ -54,9 +54,9 @@ class ApexAgent:
         online, target = self._online_pass, self._target_pass
         state, next_state = online.prepare(batch.state), online.prepare(batch.next_state)
         return (
-            online.q(state, batch.previous_action),
-            online.q(next_state, batch.last_action),
-            target.q(next_state, batch.last_action),
+            online.outputs(state, batch.previous_action),
+            online.outputs(next_state, batch.last_action),
+            target.outputs(next_state, batch.last_action),
         )
 
     @property

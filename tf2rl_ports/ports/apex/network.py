@@ -1,7 +1,6 @@
 """The Q-network: a torso, optionally joined by the previous action, and two heads."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -12,7 +11,6 @@ from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.stages import without_previous_action
 from tf2rl_ports.ports.policy import EpsilonGreedy, Policy
 from tf2rl_ports.rl import layers
-from tf2rl_ports.rl.distinct_patches import convolve, find_patches
 
 _KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
 
@@ -54,34 +52,6 @@ def q_network(settings: ApexSettings, spaces: Spaces) -> keras.Model:
 def q_of(network: keras.Model, observation: tf.Tensor, previous_action: tf.Tensor) -> tf.Tensor:
     """[B, ...] and [B] to [B, A], whether or not the network looks at the previous action."""
     return network([observation, previous_action] if len(network.inputs) == 2 else observation)
-
-
-class PlainPass:
-    """A network on a batch, in two stages, so that networks of one shape can share the first."""
-
-    def __init__(self, network: keras.Model) -> None:
-        self._network = network
-
-    def prepare(self, observations: tf.Tensor) -> Any:
-        return observations
-
-    def q(self, prepared: Any, previous_action: tf.Tensor) -> tf.Tensor:
-        return q_of(self._network, prepared, previous_action)
-
-
-class DistinctPatchesPass(PlainPass):
-    """The same values, sooner for game screens on a CPU. For the built-in network."""
-
-    def __init__(self, network: keras.Model) -> None:
-        self._layers = [layer for layer in network.layers if isinstance(layer, keras.layers.Conv2D)]
-        maps, others = self._layers[-1].output, network.inputs[1:]
-        super().__init__(keras.Model([maps, *others] if others else maps, network.output))
-
-    def prepare(self, observations: tf.Tensor) -> Any:
-        return find_patches(observations, self._layers)
-
-    def q(self, prepared: Any, previous_action: tf.Tensor) -> tf.Tensor:
-        return super().q(convolve(prepared, self._layers), previous_action)
 
 
 def policy_of(network: keras.Model, settings: ApexSettings, spaces: Spaces) -> Policy:

@@ -14,6 +14,7 @@ from tf2rl_ports.rl import losses, weights
 from tf2rl_ports.rl.compiled import Compiled, spec_of
 from tf2rl_ports.rl.layers import is_image
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
+from tf2rl_ports.rl.passes import fastest_pass
 from tf2rl_ports.rl.replay import Batch
 
 
@@ -51,8 +52,9 @@ class DQNAgent:
         states, per_example = spec_of(spaces.observation, settings.batch_size), [settings.batch_size]
         numbers, actions = tf.TensorSpec(per_example), tf.TensorSpec(per_example, tf.int32)
         self.update_signature = [states, actions, numbers, states, numbers, tf.TensorSpec([])]
-        # On a CPU, oneDNN's convolutions beat XLA's, so XLA then gets only the optimizer and the next action.
+        # On a CPU, convolutions are faster without XLA, which then gets only the optimizer and the next action.
         self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
+        self._passes = [fastest_pass(network, xla=self._xla) for network in (self.online, self.target)]
         self._observation = spec_of(spaces.observation)
         self.q_values = devices.compile(self._q_values, [self._observation], xla=True)
         tau = settings.soft_update_tau if settings.update_hard_or_soft == "soft" else 1.0
@@ -103,10 +105,12 @@ class DQNAgent:
         next_state: tf.Tensor,
         discount: tf.Tensor,
     ) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
-        next_q = self.target(next_state)
-        chooser = self.online(next_state) if self.settings.double_q else None
+        online, target = self._passes
+        next_state = online.prepare(next_state)
+        next_q = target.outputs(next_state)
+        chooser = online.outputs(next_state) if self.settings.double_q else None
         td_target = losses.q_learning_target(reward, discount, next_q, chooser)
-        q = self.online(state, training=True)
+        q = online.outputs(online.prepare(state), training=True)
         each = self._loss.of_error(td_target - losses.of_actions(q, action))
         share = 1 / self.settings.batch_size if self._loss.reduction == "mean" else 1.0
         return share * each, (each, td_target, q, next_q)
