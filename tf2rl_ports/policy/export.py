@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.load import load
@@ -14,15 +15,17 @@ def export(run: StrPath, folder: StrPath) -> Path:
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise BadInput(f"{destination} is not empty. Export to a new folder.")
     policy = load(run)
+    import keras
     import tensorflow as tf
 
+    def act(observations: Any) -> tf.Tensor:
+        # As constants: a loaded function does not keep variables alive, so `load(folder).act(...)` would fail.
+        with keras.StatelessScope([(each, tf.constant(value)) for each, value in weights]):
+            return policy.best_actions(observations)
+
+    weights = [(variable, variable.numpy()) for variable in policy.model.variables]
     module = tf.Module()
-    module.weights = [variable.value for variable in policy.model.variables]
-    module.act = tf.function(
-        lambda observations: policy.best_actions(observations),
-        input_signature=[policy.signature(None)],
-        autograph=False,
-    )
+    module.act = tf.function(act, input_signature=[policy.signature(None)], autograph=False)
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
         # Staged, so that a failure leaves no half-written model.
