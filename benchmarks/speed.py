@@ -51,9 +51,9 @@ def medians(results: list[Result]) -> Result:
 
 
 def describe(results: list[Result]) -> str:
-    median, rates = medians(results), ", ".join(f"{result.rate:,.4g}" for result in results)
+    median, rates = medians(results), ", ".join(f"{result.rate:,.1f}" for result in results)
     return (
-        f"{median.rate:,.4g} ({rates}) | {median.peak_bytes / 1e9:.1f} GB | {median.start_up_seconds:.0f} s"
+        f"{median.rate:,.1f} ({rates}) | {median.peak_bytes / 1e9:.1f} GB | {median.start_up_seconds:.0f} s"
     )
 
 
@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(CASES)}")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=6.0, help="the least length of each measurement")
+    parser.add_argument("--seconds", type=float, default=4.0, help="the least length of each measurement")
     parser.add_argument("--peer_python", help="an interpreter that already has stable-baselines3 and ale-py")
     parser.add_argument("--scale", type=float, help="this machine's speed, if no peer case is run to find it")
     args = parser.parse_args()

@@ -1,12 +1,16 @@
 """Starts TensorFlow quietly, with the settings that cannot change after its first operation."""
 
 import contextlib
+import ctypes
 import functools
 import os
+import platform
 import sys
 from collections.abc import Iterator
 
 LOGICAL_CPUS = 8
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 @functools.cache
@@ -17,6 +21,7 @@ def start_tensorflow() -> None:
     # oneDNN takes a third off a convolutional update; TensorFlow turns it on only for some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    _keep_freed_memory()
     with _native_stderr_discarded():
         import tensorflow as tf
 
@@ -31,6 +36,13 @@ def start_tensorflow() -> None:
             )
         # XLA announces its first compilation whatever the log level.
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, so each update would fault the pages of its buffers in anew."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)
 
 
 @contextlib.contextmanager
