@@ -5,7 +5,6 @@ Each library uses a GPU if it finds one. The peer is installed into benchmarks/.
 
 import argparse
 import functools
-import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +12,8 @@ from pathlib import Path
 
 from cases import CASES, Case
 from measure import Result, measure
+
+from tf2rl_ports.parallel.processes import core_count
 
 HERE = Path(__file__).parent
 
@@ -41,7 +42,7 @@ def peer(python: str, name: str, variant: tuple[str, ...], seconds: float) -> Re
 
 def peer_variants(name: str) -> list[tuple[str, ...]]:
     """Thread counts, and for a vector of environments also one process for each."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = core_count()
     variants: list[tuple[str, ...]] = [(str(threads),) for threads in sorted({1, min(4, cores), cores})]
     return [*variants, (str(cores), "processes")] if name == "paac-nature" else variants
 

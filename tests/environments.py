@@ -1,5 +1,6 @@
 """Small environments whose every number can be worked out by hand. Importing this module registers them."""
 
+import ctypes
 import itertools
 import os
 import time
@@ -59,6 +60,10 @@ class Faulty(Counter):
                 raise ZeroDivisionError("the simulator broke")
             if self.fault == "hang":
                 time.sleep(3600)
+            if self.fault == "deadlock":
+                mutex = ctypes.create_string_buffer(64)
+                for _ in range(2):
+                    ctypes.CDLL(None).pthread_mutex_lock(mutex)
             reward = {"nan_reward": np.nan, "infinite_reward": np.inf}.get(self.fault, reward)
             observation *= np.nan if self.fault == "nan_observation" else 1
         return observation, reward, *rest
@@ -99,5 +104,10 @@ def registered(env_type=Counter, max_episode_steps=None, **options):
 
 
 gym.register("Counter-v0", Counter)
-for _name, _fault in [("NanReward", "nan_reward"), ("Raises", "raise"), ("Hangs", "hang")]:
+for _name, _fault in [
+    ("NanReward", "nan_reward"),
+    ("Raises", "raise"),
+    ("Hangs", "hang"),
+    ("HangsNatively", "deadlock"),
+]:
     gym.register(f"{_name}-v0", Faulty, kwargs={"fault": _fault})

@@ -7,7 +7,7 @@ from shutil import copy, copytree, ignore_patterns
 import pytest
 
 import tf2rl_ports
-from tests.support import ROOT, rows
+from tests.support import ROOT, command_environment, command_line, rows
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.presets import all_presets
@@ -26,6 +26,14 @@ sys.exit(main(sys.argv[1:]))
 def test_help_and_list_need_no_tensorflow(argument, shown):
     assert shown in subprocess.check_output(
         [sys.executable, "-c", WITHOUT_TENSORFLOW, argument], text=True, cwd=ROOT
+    )
+
+
+def test_python_m_imports_nothing_from_the_working_directory(tmp_path):
+    for name in ("argparse", "difflib"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('planted')")
+    subprocess.run(
+        command_line("list"), cwd=tmp_path, env=command_environment(), check=True, capture_output=True
     )
 
 
@@ -53,7 +61,7 @@ def test_show_prints_a_configuration_that_can_be_trained_and_its_needs(capsys):
     assert main(["show", "dqn/pong_paper", "--seed", "7"]) == 0
     shown = capsys.readouterr().out
     assert {"dqn.seed = 7", "deepmind_atari.sticky_actions = 0.0"} <= set(shown.splitlines())
-    assert "the full replay takes 7.1 GB" in shown and "1,687,206 parameters" in shown
+    assert "stored transitions take 7.1 GB" in shown and "1,687,206 parameters" in shown
 
 
 def test_train_takes_the_origins_flags_and_says_where_the_results_are(tmp_path, capsys):
@@ -84,7 +92,7 @@ def test_train_takes_the_origins_flags_and_says_where_the_results_are(tmp_path, 
         (["eval", STORED, "--video", "a.avi"], ".mp4 or .gif"),
         (["eval", STORED, "--picture", "a.png"], "Only navigation"),
         (["eval", STORED, "-p", "dqn.hidden_units = [9]"], "does not fit the network"),
-        (["eval", STORED, "-p", "dqn.env_name = Acrobot-v1"], "of shape (4,)"),
+        (["eval", STORED, "-p", "dqn.env_name = Acrobot-v1"], "acts in Discrete(2)"),
         (["export", STORED, ROOT / "docs"], "not empty"),
     ],
 )

@@ -1,5 +1,17 @@
 """Faithful TensorFlow 2 ports of classic TF1 reinforcement-learning programs."""
 
+import os
+import sys
+
+# `python -m` puts the working directory first on the path, where a file in a run folder could replace a library.
+if (
+    sys.argv[:1] == ["-m"]
+    and __name__ in sys.orig_argv
+    and sys.path[0] == os.getcwd()
+    and not sys.flags.safe_path
+):
+    del sys.path[0]
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

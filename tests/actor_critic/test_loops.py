@@ -1,4 +1,5 @@
 import ast
+import dataclasses
 import threading
 
 import numpy as np
@@ -11,8 +12,10 @@ from tests.actor_critic.support import TINY_CONVOLUTIONS, train
 from tests.environments import Counter, Faulty, registered
 from tests.support import assert_same_run, assert_same_state, record, rows, saved, tags, trainer_of
 from tf2rl_ports import RunFailure
+from tf2rl_ports.ports.actor_critic.a3c import A3CLoop
 from tf2rl_ports.ports.actor_critic.rollout import Rollout
 from tf2rl_ports.ports.actor_critic.window import Window
+from tf2rl_ports.rl.compiled import Compiled
 
 PORTS = pytest.mark.parametrize("port", ["a3c", "paac"])
 
@@ -72,6 +75,24 @@ def test_sixteen_threads_count_every_step_and_keep_the_origins_files(tmp_path):
     trainer = trainer_of("a3c", t_max=4, hidden_units=[4], **values)
     trainer.restore(state)
     assert_same_state(trainer.state(), state)
+
+
+def test_sixteen_threads_start_twenty_times_and_trace_nothing(tmp_path, monkeypatch):
+    """Episodes of 1 to 4 steps give segments of every length."""
+    loop, traced = A3CLoop.train, []
+
+    def start_again_and_again(trainer, run):
+        monkeypatch.setattr(Compiled, "__init__", lambda *given, **options: traced.append(given))
+        for start in range(1, 21):
+            trainer.settings = dataclasses.replace(trainer.settings, steps=100 * start)
+            loop(trainer, run)
+            assert run.agent_steps >= 100 * start
+
+    monkeypatch.setattr(A3CLoop, "train", start_again_and_again)
+    before = set(threading.enumerate())
+    assert train("a3c", tmp_path, env=registered(lengths=(1, 2, 3, 4)), n_threads=16).updates > 500
+    assert not traced
+    assert set(threading.enumerate()) <= before
 
 
 @PORTS

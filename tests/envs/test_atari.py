@@ -6,7 +6,7 @@ from tf2rl_ports.envs.make import make_env, protocol_of
 from tf2rl_ports.envs.names import canonical_name
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.score import Scored
-from tf2rl_ports.envs.stages import LifeEpisodes, deepmind_atari
+from tf2rl_ports.envs.stages import LifeEpisodes, deepmind_atari, stack_depth
 
 
 @pytest.mark.parametrize("name", ["Pong", "ALE/Pong-v5", "PongNoFrameskip-v4", "pongdeterministic-V4"])
@@ -34,6 +34,11 @@ def test_every_name_gives_four_frames_a_step_and_no_stickiness(name):
 def test_old_names_find_their_successors(given, name, says_so, notices):
     assert canonical_name(given) == name
     assert (name in notices.text) == says_so
+
+
+def test_a_time_limit_does_not_make_the_replay_keep_whole_stacks():
+    assert stack_depth(make_env("Pong", max_episode_steps=100)) == 4
+    assert stack_depth(make_env("Pong", wrappers=[gym.wrappers.FlattenObservation])) == 0
 
 
 class ThreeLives(gym.Env):

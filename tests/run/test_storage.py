@@ -211,6 +211,26 @@ def test_a_mirror_repairs_a_run_and_survives_its_own_failure(part, whole, tmp_pa
         train(tmp_path / "other", seed=9, mirror=tmp_path / "mirror")
 
 
+def test_a_mirror_outlives_a_deleted_run_folder(part, tmp_path):
+    copy = mirror.Mirror(part, tmp_path / "mirror")
+    copy.update()
+    before = contents(copy.folder)
+    shutil.rmtree(part / "checkpoints")
+    copy.update()
+    assert contents(copy.folder) == before
+    shutil.rmtree(copy.folder / "checkpoints")
+    with pytest.raises(BadInput, match="no intact checkpoint"):
+        train(tmp_path / "fresh", mirror=copy.folder)
+
+
+def test_a_mirror_that_is_behind_mends_a_lost_piece(part, whole, tmp_path, notices):
+    mirror.copy_run(part, tmp_path / "mirror")
+    shutil.rmtree(newest(tmp_path / "mirror"))
+    shutil.rmtree(part / "checkpoints" / "pieces")
+    assert_same_run(train(part, mirror=tmp_path / "mirror"), whole)
+    assert "Continuing from step 130" in notices.text
+
+
 def test_google_colab_mounts_drive_and_continues_on_a_fresh_machine(whole, tmp_path, monkeypatch):
     drive = SimpleNamespace(mount=lambda path: Path(path, "MyDrive").mkdir(parents=True))
     monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=drive))

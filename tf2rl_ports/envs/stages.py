@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.atari import emulator
+from tf2rl_ports.envs.score import Scored
 from tf2rl_ports.quantities import Count, Fraction, PositiveCount, Width
 from tf2rl_ports.state import State
 
@@ -100,6 +101,8 @@ class FrameStack(gym.Wrapper):
 
 def stack_depth(env: gym.Env) -> int:
     """How many frames each observation stacks, if a replay can rebuild it from single frames; else 0."""
+    while isinstance(env, Scored | gym.wrappers.TimeLimit | gym.wrappers.OrderEnforcing | gym.RewardWrapper):
+        env = env.env
     return env.depth if isinstance(env, FrameStack) and env.padding == "repeat" else 0
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.compiled import Compiled
+from tf2rl_ports.rl.layers import is_image
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +60,10 @@ class Devices:
             return Compiled(function, signature, xla=xla, device=self.names[0] if self.on_gpu else "")
         with self.scope():
             return Compiled(function, signature, xla=False)
+
+    def xla_suits(self, observation_space: Any) -> bool:
+        """For a whole update. On a CPU, convolutions are faster without XLA, which then gets only `fused` parts."""
+        return self.on_gpu or not is_image(observation_space.shape)
 
     def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Puts one part of a compiled function under XLA, where the whole is faster without."""

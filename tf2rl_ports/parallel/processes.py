@@ -15,6 +15,11 @@ import tf2rl_ports
 _PARENT = "TF2RL_PORTS_PARENT"
 
 
+def core_count() -> int:
+    """The cores that this process may use, which a scheduler may have made fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def python_command(module: str, *arguments: str) -> list[str]:
     """Runs one of our modules without putting the working directory first on its path."""
     return [sys.executable, "-P", "-m", module, *arguments]

@@ -18,7 +18,7 @@ from tf2rl_ports.ports.registry import get_port
 from tf2rl_ports.ports.resume import starting_point
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.seeds import derived_seed
-from tf2rl_ports.run import console, memory
+from tf2rl_ports.run import memory
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
@@ -92,11 +92,7 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run) -> None:
 def _checked_plan(port: Port, job: Job) -> Plan:
     settings = job.config.settings
     plan = port.plan(settings)
-    if plan.replay_bytes > (available := memory.available_bytes()):
-        raise BadInput(
-            f"The replay needs {console.size(plan.replay_bytes)} of memory, and {console.size(available)} is "
-            f"available. Lower {job.config.port}.{plan.replay_setting}."
-        )
+    memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.port}.{plan.replay_setting}")
     if settings.eval_video:
         require_video(".mp4")
         with contextlib.closing(port.make_env(settings, render=True)) as env:

@@ -62,6 +62,11 @@ def read_target(target: StrPath, gin_files: Sequence[StrPath] = (), bindings: Se
     return Target(_port_of(statements, text), Path(text).stem, None, statements + added)
 
 
+def listed(value: Any) -> list[Any]:
+    """For what may be given as one value or as a list."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def read_bindings(bindings: Sequence[str]) -> list[Statement]:
     return [statement for binding in bindings for statement in read_binding(binding, [PRESET_FOLDER])]
 

@@ -66,6 +66,10 @@ def play_games(
     env: gym.Env, policy: "Policy", episodes: int, seed: int, max_steps: int, watch: Watch
 ) -> Evaluation:
     """Game k depends on `seed` and k alone."""
+    if env.action_space != policy.spaces.action:
+        raise BadInput(
+            f"The policy acts in {policy.spaces.action}, and this environment in {env.action_space}."
+        )
     evaluation = Evaluation([], [])
     for episode in range(episodes):
         player, rng = Player(env, derived_seed(seed, "game", episode)), stream(seed, "actions", episode)

@@ -6,10 +6,9 @@ import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tf2rl_ports.errors import BadInput, Interrupted
-from tf2rl_ports.ports.configure import StrPath, read_target
+from tf2rl_ports.ports.configure import StrPath, listed, read_target
 from tf2rl_ports.ports.job import Job
 from tf2rl_ports.ports.registry import get_port
 from tf2rl_ports.run.console import show_notices
@@ -55,7 +54,7 @@ def train(
     if mirror is not None and google_colab:
         raise BadInput("Give --mirror or --google_colab, not both: the second is a mirror on Drive.")
     chosen = read_target(
-        target, _listed(gin_file), [*_listed(bindings), *_listed(gin_param), *_listed(gin_params)]
+        target, listed(gin_file), [*listed(bindings), *listed(gin_param), *listed(gin_params)]
     )
     flags = {"seed": seed, "steps": steps, "env": env, "workers": workers, "gpu_id": gpu_id}
     port = get_port(chosen.port, job_name=job_name, task=task, learner=learner)
@@ -83,7 +82,3 @@ def train(
         if stop.exit_code != 128 + signal.SIGINT:
             raise SystemExit(stop.exit_code) from None
         raise
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]

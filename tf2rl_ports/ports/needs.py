@@ -18,7 +18,7 @@ def describe_needs(config: Config) -> list[str]:
     return [
         f"Environment: {plan.protocol['id']}. The policy has {parameters:,} parameters.",
         f"Memory: about {size(_TENSORFLOW_BYTES + weight_bytes + plan.replay_bytes)} in the main process, of which "
-        f"the full replay takes {size(plan.replay_bytes)}. Available here: {size(memory.available_bytes())}.",
+        f"stored transitions take {size(plan.replay_bytes)}. Available here: {size(memory.available_bytes())}.",
         f"Disk: {size(_CHECKPOINTS_DURING_A_SAVE * weight_bytes)} for checkpoints, and up to "
-        f"{size(plan.replay_bytes)} for the replay before compression (Atari frames shrink over tenfold).",
+        f"{size(plan.replay_bytes)} for a replay before compression (Atari frames shrink over tenfold).",
     ]

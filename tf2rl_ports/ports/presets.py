@@ -30,15 +30,18 @@ class Preset:
 
 def all_presets() -> dict[str, Preset]:
     paths = [path for port in PORTS for path in sorted((PRESET_FOLDER / port).glob("*.gin"))]
-    return {preset.name: preset for preset in map(_read, paths)}
+    return {preset.name: preset for preset in map(_read, paths) if preset}
 
 
 def find_preset(name: str) -> Preset | None:
     return all_presets().get(name.lower().removesuffix(".gin"))
 
 
-def _read(path: Path) -> Preset:
-    header = dict(re.findall(r"^# (\w+): (.*)$", path.read_text(encoding="utf-8"), re.MULTILINE))
+def _read(path: Path) -> Preset | None:
+    """None for a file without the opening comments, such as one that a user saved here."""
+    header = dict(re.findall(r"^# (\w+): (.*)$", path.read_text("utf-8", "replace"), re.MULTILINE))
+    if not {"About", "Kind", "Environment"} <= header.keys():
+        return None
     name = f"{path.parent.name}/{path.stem}"
     corrected = header.get("Corrected", f"{name}_corrected") if header["Kind"] == "original" else None
     return Preset(name, path, header["About"], header["Kind"], header["Environment"], corrected)

@@ -7,6 +7,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.configure import config_from_text
 from tf2rl_ports.ports.job import Job
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
+from tf2rl_ports.run.config.resolved import differences
 from tf2rl_ports.run.folder import existing_record
 from tf2rl_ports.run.mirror import copy_run
 from tf2rl_ports.text_files import read_config_text
@@ -18,13 +19,19 @@ def starting_point(job: Job, checkpoints: Checkpoints) -> Checkpoint | None:
     """The checkpoint to continue from, fetched from the mirror if that is further along; None for a new run."""
     checkpoint = _checked_newest(job, job.out, checkpoints)
     if job.mirror:
-        mirrored = _checked_newest(job, job.mirror, Checkpoints(job.mirror))
+        mirrors = Checkpoints(job.mirror)
+        mirrored = _checked_newest(job, job.mirror, mirrors)
+        if checkpoint and mirrored and not (checkpoint.has_pieces and mirrored.has_pieces):
+            logger.info("Mending the replay from whichever copy has each piece intact.")
+            checkpoints.mend_pieces_from(mirrors)
+            mirrors.mend_pieces_from(checkpoints)
+            checkpoint, mirrored = checkpoints.newest(), mirrors.newest()
         if mirrored and _worth(mirrored) > _worth(checkpoint):
             logger.info("Fetching the run from its mirror, %s.", job.mirror)
             copy_run(job.mirror, job.out)
             checkpoint = checkpoints.newest()
     for folder in [] if checkpoint else filter(None, (job.out, job.mirror)):
-        if Checkpoints(folder).listed() or (folder == job.out and _had_saved(folder)):
+        if Checkpoints(folder).listed() or _had_saved(folder):
             raise BadInput(
                 f"{folder} holds a run, but no intact checkpoint to continue from. Nothing was changed. Restore "
                 "its checkpoints from a copy, or start again in another folder."
@@ -57,8 +64,8 @@ def _checked_newest(job: Job, folder: Path, checkpoints: Checkpoints) -> Checkpo
         stored = read_config_text(folder / "config.gin")
     else:
         return None
-    if differences := config_from_text(port, stored).differences(job.config):
-        lines = "".join(f"\n  {name}: {there} in the run, {here} now" for name, there, here in differences)
+    then, now = config_from_text(port, stored).fixed_bindings(), job.config.fixed_bindings()
+    if lines := differences(then, now, "in the run", "now"):
         raise BadInput(
             f"{folder} holds a run with other settings. To continue it, put these back; for a new run, "
             f"choose another folder.{lines}"

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import subprocess
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf2rl_ports.errors import Interrupted
-from tf2rl_ports.parallel.processes import end_all, how_it_ended, spawn
+from tf2rl_ports.parallel.processes import core_count, end_all, how_it_ended, spawn
+from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.report import trainee
 
 logger = logging.getLogger(__name__)
@@ -88,19 +88,12 @@ def thread_share(at_a_time: int) -> dict[str, str]:
     """Splits the cores between the jobs, unless the user has chosen a thread count."""
     if at_a_time == 1 or THREADS in os.environ:
         return {}
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return {THREADS: str(max(cores // at_a_time, 1))}
+    return {THREADS: str(max(core_count() // at_a_time, 1))}
 
 
 @contextlib.contextmanager
 def _signals_noted() -> Iterator[list[int]]:
     """Collects stop signals instead of acting on them, so that a second Ctrl+C cannot cut a save short."""
     noted: list[int] = []
-    # Only the main thread may set handlers.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda number, _: noted.append(number)) for number in numbers}
-    try:
+    with signals_handled_by(lambda number, _: noted.append(number)):
         yield noted
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

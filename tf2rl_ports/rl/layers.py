@@ -41,8 +41,8 @@ def uniform_within(limit: float) -> dict[str, keras.Initializer]:
     }
 
 
-def orthogonal(gain: float = math.sqrt(2)) -> dict[str, keras.Initializer]:
-    return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
+def orthogonal() -> dict[str, keras.Initializer]:
+    return {"kernel_initializer": keras.initializers.Orthogonal(math.sqrt(2))}
 
 
 class Dueling(keras.Layer):

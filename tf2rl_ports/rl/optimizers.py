@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tf2rl_ports.quantities import Decay, Positive
+
 
 class Optimizer(ABC):
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
@@ -80,9 +82,9 @@ class Adam(Optimizer):
         self,
         variables: Sequence[tf.Variable],
         *,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
+        beta1: Decay = 0.9,
+        beta2: Decay = 0.999,
+        epsilon: Positive = 1e-8,
         epsilon_after_correction: bool = False,
     ) -> None:
         super().__init__(variables)

@@ -97,6 +97,15 @@ class Checkpoints:
             f"{self.folder.parent} has no intact checkpoint, so there is no trained policy to load."
         )
 
+    def mend_pieces_from(self, other: "Checkpoints") -> None:
+        """Copies each intact piece of `other` that is missing or damaged here."""
+        for theirs in other.folder.glob("pieces/*.npz"):
+            ours = _piece_path(self.folder, theirs.stem)
+            if not (ours.exists() and sha256_of(ours) == ours.stem) and sha256_of(theirs) == theirs.stem:
+                ours.parent.mkdir(exist_ok=True)
+                with replacing(ours) as file:
+                    file.write(theirs.read_bytes())
+
     def save(self, progress: State, policy: State, state: State) -> Checkpoint:
         staging = self.folder / f"next{PARTIAL}"
         shutil.rmtree(staging, ignore_errors=True)

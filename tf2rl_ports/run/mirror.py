@@ -78,6 +78,8 @@ class Mirror:
 
     def update(self) -> None:
         """A mirror that fails must not end the run, which is safe in its own folder."""
+        if not Checkpoints(self._run_folder).listed():
+            return  # Nothing is saved yet, or the folder was deleted and the mirror is all that is left.
         try:
             copy_run(self._run_folder, self.folder, trust_sizes=self._compared)
             self._compared = True

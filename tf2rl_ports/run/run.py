@@ -53,7 +53,7 @@ class Run:
         self._description = {**description, "versions": _versions()}
         self._checkpoints, self._capture, self._mirror = checkpoints, capture, mirror
         self._saved_steps = progress.get("agent_steps")
-        self._stopping = Stopping(config.settings.stall_seconds)
+        self._stopping = Stopping(config.settings.stall_seconds, self._write_record)
         self._step_limit = config.settings.steps or float("inf")
         self._clock_zero = time.monotonic() - progress.get("train_seconds", 0.0)
         self._next_save = time.monotonic() + config.settings.checkpoint_seconds
@@ -137,7 +137,7 @@ class Run:
             target=self._keep_up, args=(progress, ended), name="heartbeat", daemon=True
         )
         status = "failed"
-        with self._stopping:
+        with self._stopping.listening():
             heartbeat.start()
             try:
                 yield
@@ -148,8 +148,11 @@ class Run:
             finally:
                 ended.set()
                 heartbeat.join()
-                progress.update(self.agent_steps, self._recent_return())
-                progress.close()
+                with contextlib.suppress(OSError):  # The terminal may be gone.
+                    try:
+                        progress.update(self.agent_steps, self._recent_return())
+                    finally:
+                        progress.close()
                 # After a failure, a full disk must not hide the first error.
                 with contextlib.suppress(*([OSError] if status == "failed" else [])):
                     try:

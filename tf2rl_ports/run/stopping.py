@@ -1,42 +1,38 @@
 """Turns signals into a request to save and stop, and breaks out of a step that hangs."""
 
+import contextlib
 import logging
+import os
 import signal
 import threading
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
 from tf2rl_ports.errors import Interrupted, RunFailure
+from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.parallel.threads import whereabouts
 
 logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 20
+_NATIVE_HANG_SECONDS = 7
 
 
 class Stopping:
-    """Only the main thread can take signals; a run in any other thread simply gets none."""
+    """`last_words` records a status, if the process has to be ended from under a hung main thread."""
 
-    def __init__(self, stall_seconds: float) -> None:
+    def __init__(self, stall_seconds: float, last_words: Callable[[str], None]) -> None:
         self.signal_number = 0
         self.saving = False
-        self._stall_seconds = stall_seconds
+        self._stall_seconds, self._last_words = stall_seconds, last_words
         self._quiet_seconds = 0
-        self._announced = False
+        self._announced = self._has_signals = False
         self._abort: BaseException | None = None
-        self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> "Stopping":
-        if threading.current_thread() is threading.main_thread():
-            numbers = [signal.SIGINT, signal.SIGTERM]
-            # A closed terminal saves too, unless `nohup` has asked to carry on.
-            numbers += [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
-            self._previous = {number: signal.signal(number, self._on_signal) for number in numbers}
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler if handler is not None else signal.SIG_DFL)
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        with signals_handled_by(self._on_signal) as self._has_signals:
+            yield
 
     def beat(self) -> None:
         self._quiet_seconds = 0
@@ -48,9 +44,14 @@ class Stopping:
             logger.info("Saving and stopping. Ctrl+C now quits at once, back to the last checkpoint.")
         self._quiet_seconds = 0 if self.saving else self._quiet_seconds + 1
         limit = _GRACE_SECONDS if self.signal_number else self._stall_seconds
-        if self._quiet_seconds <= limit or not self._previous:
-            return
-        hang = f"No progress for {limit:g} s: the run hangs {whereabouts(threading.main_thread())}."
+        if self._abort and self._quiet_seconds > _NATIVE_HANG_SECONDS:
+            self._end_process()
+        elif self._quiet_seconds > limit and self._has_signals and not self._abort:
+            self._break_out(
+                f"No progress for {limit:g} s: the run hangs {whereabouts(threading.main_thread())}."
+            )
+
+    def _break_out(self, hang: str) -> None:
         if self.signal_number:
             logger.warning("%s Stopping without a new checkpoint.", hang)
             self._abort = Interrupted(self.signal_number)
@@ -59,9 +60,17 @@ class Stopping:
         self._quiet_seconds = 0
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
+    def _end_process(self) -> None:
+        """Python runs no signal handler while the main thread is stuck in native code."""
+        logger.warning("%s", f"{self._abort} It cannot be interrupted, so the process ends here.".strip())
+        with contextlib.suppress(OSError):
+            self._last_words("interrupted" if self.signal_number else "failed")
+        os._exit(128 + self.signal_number if self.signal_number else 1)
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._abort:
-            raise self._abort
+        if abort := self._abort:
+            self._abort = None
+            raise abort
         # Schedulers repeat SIGTERM, and that must not cost the save.
         if self.signal_number and number == signal.SIGINT:
             raise Interrupted(self.signal_number)

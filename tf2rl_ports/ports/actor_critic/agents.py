@@ -14,7 +14,6 @@ from tf2rl_ports.ports.actor_critic.learner import Learner
 from tf2rl_ports.ports.actor_critic.rollout import Batch, Forward
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings
 from tf2rl_ports.rl.compiled import Compiled, spec_of
-from tf2rl_ports.rl.layers import is_image
 
 
 class Report(NamedTuple):
@@ -35,8 +34,7 @@ class PAACAgent:
         observations = spec_of(spaces.observation, settings.n_threads)
         self._forward = devices.compile(self.learner.forward, [observations], xla=True)
         signature = [tf.TensorSpec([]), *self.learner.batch_signature(settings.n_threads * settings.t_max)]
-        # On a CPU, oneDNN's convolutions beat XLA's, so XLA then gets only the optimizer.
-        xla = devices.on_gpu or not is_image(spaces.observation.shape)
+        xla = devices.xla_suits(spaces.observation)
         self._update = devices.compile(self._learn, signature, xla=xla)
         self.graph = self._update.concrete.graph
 

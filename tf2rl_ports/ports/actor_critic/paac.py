@@ -1,12 +1,11 @@
 """PAAC's loop: all environments take `t_max` steps together, and one update follows."""
 
-import os
-
 import numpy as np
 
 from tf2rl_ports.envs.vector import Players, Vector
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.parallel.env_workers import PlayersInProcesses
+from tf2rl_ports.parallel.processes import core_count
 from tf2rl_ports.ports.actor_critic.agents import PAACAgent
 from tf2rl_ports.ports.actor_critic.recipe import TravellingRecipe
 from tf2rl_ports.ports.actor_critic.rollout import Batch, Rollout, learning_rate
@@ -89,7 +88,7 @@ def _environments(settings: PAACSettings, *, is_atari: bool) -> Vector:
     seeds = [derived_seed(settings.seed, "environment", index) for index in range(settings.n_threads)]
     count = settings.env_processes
     if count is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = core_count()
         count = cores if is_atari and min(cores, len(seeds)) > 1 else 0
     if not count:
         return Players(settings.env_recipe, seeds)

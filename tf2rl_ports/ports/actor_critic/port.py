@@ -5,7 +5,6 @@ from typing import ClassVar
 import gymnasium as gym
 
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.actor_critic.a3c import A3CLoop
 from tf2rl_ports.ports.actor_critic.networks import build_network
@@ -15,7 +14,7 @@ from tf2rl_ports.ports.actor_critic.trainer import S, policy_of
 from tf2rl_ports.ports.actor_critic.window import require_window
 from tf2rl_ports.ports.contract import Plan, Port, Trainer
 from tf2rl_ports.ports.policy import Policy
-from tf2rl_ports.run import console, memory
+from tf2rl_ports.run import memory
 
 _BYTES_PER_OBSERVED_NUMBER = 24
 """A rollout's observations as floats, with the activations and their gradients, for the origin's network."""
@@ -33,11 +32,7 @@ class ActorCritic(Port[S]):
         needed = (
             _BYTES_PER_OBSERVED_NUMBER * settings.n_threads * settings.t_max * spaces.observation.low.size
         )
-        if needed > (available := memory.available_bytes()):
-            raise BadInput(
-                f"A rollout needs about {console.size(needed)} of memory, and {console.size(available)} is "
-                f"available. Lower {self.name}.t_max or {self.name}.n_threads."
-            )
+        memory.require(needed, "A rollout", f"{self.name}.t_max or {self.name}.n_threads")
         return Plan(spaces, protocol, settings.T_max, weight_copies=2)
 
     def policy(self, settings: S, spaces: Spaces) -> Policy:

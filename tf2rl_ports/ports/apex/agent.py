@@ -12,7 +12,6 @@ from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.rl import losses, weights
 from tf2rl_ports.rl.compiled import Compiled, spec_of
-from tf2rl_ports.rl.layers import is_image
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.passes import fastest_pass
 from tf2rl_ports.rl.schedules import Linear
@@ -27,8 +26,7 @@ class ApexAgent:
         self._learning_rate = Linear(
             settings.start_learning_rate, settings.end_learning_rate, settings.learning_frame
         )
-        # On a CPU, convolutions are faster without XLA, which then gets only the optimizer.
-        self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
+        self._xla = devices.xla_suits(spaces.observation)
         self._online_pass = fastest_pass(self.online, xla=self._xla)
         self._target_pass = fastest_pass(self.target, xla=self._xla)
         rows = settings.batch_size

@@ -16,7 +16,7 @@ from tf2rl_ports.ports.apex.transitions import Transitions
 from tf2rl_ports.ports.apex.transport import Message
 from tf2rl_ports.rl.packing import from_plain
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes
-from tf2rl_ports.run.config.resolved import Config
+from tf2rl_ports.run.config.resolved import Config, differences
 
 _PIECE_NUMBERS = 750_000
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.005, 1.0
@@ -118,14 +118,8 @@ class Hub:
     def _objection(self, request: Message) -> str | None:
         if request["version"] != tf2rl_ports.__version__:
             return f"it runs version {request['version']}, and the learner {tf2rl_ports.__version__}."
-        theirs, ours = request["bindings"], self._bindings
-        if theirs != ours:
-            return "its settings differ from the learner's." + "".join(
-                f"\n  {name}: {theirs.get(name, '(not set)')} in the actor, "
-                f"{ours.get(name, '(not set)')} in the learner"
-                for name in {**ours, **theirs}
-                if theirs.get(name) != ours.get(name)
-            )
+        if lines := differences(request["bindings"], self._bindings, "in the actor", "in the learner"):
+            return f"its settings differ from the learner's.{lines}"
         if request["task"] not in range(self._settings.num_actors):
             return f"the learner takes actors 0 to {self._settings.num_actors - 1}. Raise its --workers."
         return None

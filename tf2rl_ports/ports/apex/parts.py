@@ -20,12 +20,6 @@ def fixed_epsilon(
     return base ** (1 + spread * task / max(num_actors - 1, 1))
 
 
-def adam(
-    variables: Sequence[tf.Variable], *, beta1: Decay = 0.9, beta2: Decay = 0.999, epsilon: Positive = 1e-8
-) -> Optimizer:
-    return Adam(variables, beta1=beta1, beta2=beta2, epsilon=epsilon)
-
-
 def centered_rmsprop(
     variables: Sequence[tf.Variable], *, decay: Decay = 0.95, epsilon: Positive = 1.5e-7
 ) -> Optimizer:
@@ -36,4 +30,4 @@ EXPLORATION: dict[str, Callable[..., float]] = {
     "episodic_epsilon": episodic_epsilon,
     "fixed_epsilon": fixed_epsilon,
 }
-OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adam": adam, "centered_rmsprop": centered_rmsprop}
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adam": Adam, "centered_rmsprop": centered_rmsprop}

@@ -13,7 +13,6 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.apex import roles
 from tf2rl_ports.ports.apex.acting import act
@@ -32,7 +31,7 @@ from tf2rl_ports.ports.evaluation import Evaluation, Watch, play_games
 from tf2rl_ports.ports.job import Job
 from tf2rl_ports.ports.policy import Policy
 from tf2rl_ports.rl.packing import Packer
-from tf2rl_ports.run import console, memory
+from tf2rl_ports.run import memory
 from tf2rl_ports.run.config.statements import Binding
 from tf2rl_ports.run.folder import RunSummary
 
@@ -53,7 +52,7 @@ class Apex(Port[ApexSettings]):
         settings = job.config.settings
         role = roles.role_of(roles.Role(job.job_name, job.task, job.learner), os.environ)
         if role is None:
-            _require_memory_for_actors(settings)
+            memory.require(settings.num_actors * _ACTOR_BYTES, f"{settings.num_actors} actors", "--workers")
             return train_here(job)
         host = f"[{settings.server_ip}]" if ":" in settings.server_ip else settings.server_ip
         address = roles.resolved(role.learner or f"{host}:{settings.server_port}")
@@ -127,12 +126,3 @@ def _row_bytes(settings: ApexSettings, found: Survey) -> int:
     consecutive = settings.sender(settings.trajectory, None).steps_per_batch
     per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
     return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))
-
-
-def _require_memory_for_actors(settings: ApexSettings) -> None:
-    needed, available = settings.num_actors * _ACTOR_BYTES, memory.available_bytes()
-    if needed > available:
-        raise BadInput(
-            f"{settings.num_actors} actors need about {console.size(needed)} of memory, and "
-            f"{console.size(available)} is available. Lower --workers."
-        )

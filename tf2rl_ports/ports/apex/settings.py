@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from annotated_types import Ge, Le, Len
 from pydantic import AfterValidator, BeforeValidator
@@ -14,6 +14,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.apex.parts import EXPLORATION, OPTIMIZERS
 from tf2rl_ports.ports.apex.stages import origins_atari
 from tf2rl_ports.ports.apex.transitions import SENDERS
+from tf2rl_ports.ports.configure import listed
 from tf2rl_ports.quantities import (
     MAX_WORKERS,
     BatchSize,
@@ -28,10 +29,6 @@ from tf2rl_ports.quantities import (
 from tf2rl_ports.run.config import CommonSettings, Part, choice, choices, free
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 def _canonical_names(names: tuple[str, ...]) -> tuple[str, ...]:
     # Each name once, since a retired one brings a notice.
     canonical = {name: canonical_name(name) for name in dict.fromkeys(names)}
@@ -40,9 +37,9 @@ def _canonical_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 # One value for all actors, or a list that they take in turn.
 _Games = Annotated[
-    tuple[str, ...], Len(1, MAX_WORKERS), BeforeValidator(_listed), AfterValidator(_canonical_names)
+    tuple[str, ...], Len(1, MAX_WORKERS), BeforeValidator(listed), AfterValidator(_canonical_names)
 ]
-_ActionCounts = Annotated[tuple[Width, ...], Len(1, MAX_WORKERS), BeforeValidator(_listed)]
+_ActionCounts = Annotated[tuple[Width, ...], Len(1, MAX_WORKERS), BeforeValidator(listed)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,6 @@ from tf2rl_ports.ports.dqn.networks import q_network
 from tf2rl_ports.ports.dqn.settings import DQNSettings
 from tf2rl_ports.rl import losses, weights
 from tf2rl_ports.rl.compiled import Compiled, spec_of
-from tf2rl_ports.rl.layers import is_image
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.passes import fastest_pass
 from tf2rl_ports.rl.replay import Batch
@@ -52,8 +51,7 @@ class DQNAgent:
         states, per_example = spec_of(spaces.observation, settings.batch_size), [settings.batch_size]
         numbers, actions = tf.TensorSpec(per_example), tf.TensorSpec(per_example, tf.int32)
         self.update_signature = [states, actions, numbers, states, numbers, tf.TensorSpec([])]
-        # On a CPU, convolutions are faster without XLA, which then gets only the optimizer and the next action.
-        self._xla = devices.on_gpu or not is_image(spaces.observation.shape)
+        self._xla = devices.xla_suits(spaces.observation)
         self._passes = [fastest_pass(network, xla=self._xla) for network in (self.online, self.target)]
         self._observation = spec_of(spaces.observation)
         self.q_values = devices.compile(self._q_values, [self._observation], xla=True)

@@ -13,7 +13,6 @@ from tf2rl_ports.parallel.devices import Devices
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
 from tf2rl_ports.rl import losses, weights
 from tf2rl_ports.rl.compiled import spec_of
-from tf2rl_ports.rl.layers import is_image
 from tf2rl_ports.rl.optimizers import Adam
 
 
@@ -69,8 +68,7 @@ class Learner:
         self._chunk_sums = devices.compile(
             lambda *chunk: devices.split(self._sums, chunk)[0],
             [spec_of(spaces.observation, rows), actions, numbers, numbers, numbers],
-            # On a CPU, oneDNN's convolutions beat XLA's.
-            xla=devices.on_gpu or not is_image(spaces.observation.shape),
+            xla=devices.xla_suits(spaces.observation),
         )
         _, self._gradient_layout = self._chunk_sums.concrete.structured_outputs
         specs = [tf.TensorSpec(gradient.shape) for gradient in tf.nest.flatten(self._gradient_layout)]

@@ -1,11 +1,7 @@
-"""What a launcher gives a process: its place among the ranks, and signals. Needs no MPI."""
+"""The place among the ranks that a launcher gives a process. Needs no MPI."""
 
-import contextlib
 import os
-import signal
-import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _RANK_AND_SIZE = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -27,15 +23,3 @@ def given_place() -> Place:
         if size.isdecimal():
             return Place(int(rank) if rank.isdecimal() else 0, int(size))
     return Place(0, 1)
-
-
-@contextlib.contextmanager
-def signals_handled_by(handler: Any) -> Iterator[None]:
-    """SIGINT and SIGTERM, which only the main thread can take."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, old in previous.items():
-            signal.signal(number, old if old is not None else signal.SIG_DFL)

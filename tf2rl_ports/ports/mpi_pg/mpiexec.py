@@ -16,8 +16,8 @@ from typing import IO
 
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure, import_extra
 from tf2rl_ports.parallel.processes import child_environment, end_all, how_it_ended, python_command
+from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.ports.job import Job
-from tf2rl_ports.ports.mpi_pg.launcher import signals_handled_by
 from tf2rl_ports.run.folder import RunSummary
 
 # Variables and not flags, since other MPIs ignore them. PRTE is Open MPI 5's launcher.

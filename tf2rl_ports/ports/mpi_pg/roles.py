@@ -6,9 +6,9 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.ports.job import Job
 from tf2rl_ports.ports.mpi_pg import ranks
-from tf2rl_ports.ports.mpi_pg.launcher import signals_handled_by
 from tf2rl_ports.ports.mpi_pg.loop import play_for
 from tf2rl_ports.ports.registry import get_port
 from tf2rl_ports.run.folder import RunSummary

@@ -5,6 +5,8 @@ import threading
 import zlib
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
@@ -80,13 +82,14 @@ class NavigationLoop(Trainer[S]):
         return {
             "optimizer": weights.values_of(self.shared.optimizer.slots),
             "workers": [worker.state() for worker in self.workers],
-            "scenes": self._scene_checksums(),
+            "scenes": self._scene_prints(),
             "evaluated_at": self._evaluated_at,
         }
 
     def restore(self, state: State) -> None:
-        for name, checksum in self._scene_checksums().items():
-            if checksum != state["scenes"][name]:
+        for name, (checksum, sample) in self._scene_prints().items():
+            saved_checksum, saved_sample = state["scenes"][name]
+            if checksum != saved_checksum or not np.allclose(sample, saved_sample, atol=1e-2):
                 raise BadInput(
                     f"The scene {name} in {self.settings.scene_dir} is not the one that this run was trained "
                     "on. Put that file back, or start a new run in another folder."
@@ -107,11 +110,13 @@ class NavigationLoop(Trainer[S]):
     def _evaluate_on_the_way(self, run: Run) -> None:
         if run.agent_steps < self._last_step:  # else the closing evaluation follows
             self.evaluate(run, self.settings.eval_episodes)
-        self._evaluated_at = run.agent_steps
+        if not run.stop_signal:
+            self._evaluated_at = run.agent_steps
 
-    def _scene_checksums(self) -> dict[str, int]:
-        """Not of the features' values, whose last bits may differ when another machine generates the room."""
+    def _scene_prints(self) -> dict[str, tuple[int, np.ndarray]]:
+        """The graph's checksum, and some features: their last bits may differ where the room was made anew."""
+        scenes = {task.scene_name: task.scene for task in self.tasks}
         return {
-            task.scene_name: zlib.crc32(task.scene.graph.tobytes(), task.scene.features.shape[1])
-            for task in self.tasks
+            name: (zlib.crc32(scene.graph.tobytes(), scene.features.shape[1]), scene.features[0, 0, :256])
+            for name, scene in scenes.items()
         }

@@ -38,15 +38,6 @@ class Config:
         lines += [f"{name} = {value}" for name, value in self.bindings().items()]
         return "\n".join(lines) + "\n"
 
-    def differences(self, other: "Config") -> list[tuple[str, str, str]]:
-        """Name, this value and the other's, for each setting that one run cannot change."""
-        ours, theirs = self.fixed_bindings(), other.fixed_bindings()
-        return [
-            (name, ours.get(name, "(not set)"), theirs.get(name, "(not set)"))
-            for name in {**ours, **theirs}
-            if ours.get(name) != theirs.get(name)
-        ]
-
     @contextlib.contextmanager
     def in_gin(self) -> Iterator[None]:
         """Makes this gin's only configuration, for a user's configurables that call one another."""
@@ -58,6 +49,15 @@ class Config:
             yield
         finally:
             gin.clear_config()
+
+
+def differences(ours: Mapping[str, str], theirs: Mapping[str, str], where: str, there: str) -> str:
+    """An indented line for each binding that differs, such as "dqn.gamma: 0.9 <where>, 0.5 <there>"."""
+    return "".join(
+        f"\n  {name}: {ours.get(name, '(not set)')} {where}, {theirs.get(name, '(not set)')} {there}"
+        for name in {**ours, **theirs}
+        if ours.get(name) != theirs.get(name)
+    )
 
 
 def gin_text(value: Any) -> str:

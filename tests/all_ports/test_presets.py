@@ -1,0 +1,34 @@
+"""Every preset trains, evaluates and resumes, on its real environment with a tiny network.
+
+Navigation's presets have their own test, since they bring their scenes.
+"""
+
+import pytest
+
+import tf2rl_ports
+from tests.all_ports.tiny import SYNCHRONOUS, tiny
+from tests.support import assert_same_run, record, rows
+from tf2rl_ports.ports.presets import all_presets
+
+# These two are the stored runs of their ports, which are continued in another test.
+COVERED = ("apex/cartpole", "a3c/cartpole")
+PRESETS = [(name, None) for name in all_presets() if not name.startswith("nav_") and name not in COVERED]
+
+
+@pytest.mark.parametrize(("preset", "env"), [*PRESETS, ("ddpg/halfcheetah", "Ant-v2")])
+def test_a_preset_trains_resumes_and_evaluates(preset, env, tmp_path):
+    if "halfcheetah" in preset:
+        pytest.importorskip("mujoco")
+    port = preset.partition("/")[0]
+    bindings = tiny(preset) + ([] if port == "mpi_pg" else [f"{port}.max_episode_steps = 30"])
+
+    def train(out, steps):
+        return tf2rl_ports.train(preset, out=tmp_path / out, env=env, steps=steps, bindings=bindings)
+
+    first, run = train("parts", 47), train("parts", 130)
+    if port in SYNCHRONOUS:
+        assert_same_run(run, train("unbroken", 130))
+    assert run.updates > first.updates
+    assert run.env_frames == run.agent_steps * record(run)["environment"]["frames_per_step"]
+    assert len(rows(run)) >= 2
+    assert len(tf2rl_ports.evaluate(run, episodes=2).returns) == 2
