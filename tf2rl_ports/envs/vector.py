@@ -43,7 +43,8 @@ class Players:
         return np.array([player.observation for player in self._players])
 
     def step(self, actions: np.ndarray) -> Steps:
-        rewards, ended, cut_short, games = [], [], {}, {}
+        rewards, ended, cut_short = [], [], {}
+        games: dict[int, Game] = {}
         for index, (player, action) in enumerate(zip(self._players, actions, strict=True)):
             observation, reward, terminated, truncated = player.step(action)
             rewards.append(reward)

@@ -93,7 +93,8 @@ class DQNAgent:
         """One update on the tensors of `update_signature`, for use inside a compiled function."""
         *batch, learning_rate = inputs
         gradients, values = self._devices.gradients(self._td_losses, batch, self.optimizer.variables)
-        return Details(*values, self._devices.fused(self._clip_and_apply)(gradients, learning_rate))
+        clipped = self._devices.fused(self._clip_and_apply)(gradients, learning_rate)
+        return Details._make([*values, clipped])
 
     def _td_losses(
         self,

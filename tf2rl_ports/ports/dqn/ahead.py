@@ -65,7 +65,7 @@ class UpdatesAhead:
     def compute(self, batches: Batch, rates: list[float]) -> None:
         """One update per rate; `batches` holds their batches end to end."""
         count = len(rates)
-        for padded, values in zip(self._inputs, (*batches, rates), strict=True):
+        for padded, values in zip(self._inputs, (*batches, np.array(rates)), strict=True):
             padded[:count] = np.reshape(values, (count, *padded.shape[1:]))
         self.ready.extend(self._update(*self._inputs, count)[:count])
 
