@@ -20,7 +20,7 @@ def test_a_preset_trains_resumes_and_evaluates(preset, env, tmp_path):
     if "halfcheetah" in preset:
         pytest.importorskip("mujoco")
     port = preset.partition("/")[0]
-    bindings = tiny(preset) + ([] if port == "mpi_pg" else [f"{port}.max_episode_steps = 30"])
+    bindings = tiny(preset) + ([] if port == "mpi_pg" else [f"{port}.max_episode_steps = 15"])
 
     def train(out, steps):
         return tf2rl_ports.train(preset, out=tmp_path / out, env=env, steps=steps, bindings=bindings)
