@@ -61,7 +61,7 @@ def test_a_presets_text_gives_the_same_configuration_back(preset):
             "line 2: there is no setting dqn.sync_frq. Did you mean dqn.sync_freq",
         ),
         ("dqn.gamma = 0,9", "line 1: Expected newline"),
-        ("dqn.env_name = \u201cPong\u201d", "line 1: Unable to parse"),
+        ("dqn.env_name = \u201cPong\u201d", "line 1: .* strings in quotes"),
         ("dqn.hidden_units = [1,\n", "never closed"),
         ("dqn.hidden_units = " + "[" * 5000, "bad.gin"),
         ("dqn.gamma = %missing", "never defined"),
