@@ -135,11 +135,13 @@ def test_resnet_is_given_centred_bgr_images_of_its_size():
     np.testing.assert_allclose(given[1, 9, 9], [0 - 103.939, 100 - 116.779, 200 - 123.68], rtol=1e-5)
 
 
-def test_features_refuses_bad_files_and_changes_nothing(tmp_path, capsys):
+def test_features_refuses_bad_files_and_changes_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(keras.applications, "ResNet50", None)  # as if the download had failed
     scene, text = small_room_with(tmp_path / "a.h5"), tmp_path / "notes.weights.h5"
     text.write_text("no weights")
     before = scene.read_bytes()
     for options, message in [
+        ([], "error: The ImageNet weights could not be fetched"),
         (["--weights", tmp_path / "absent.h5"], "no weights file"),
         (["--weights", text], "not a weights file"),
         (["--weights", text, "--out", text], "exists"),

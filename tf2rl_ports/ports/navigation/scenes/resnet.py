@@ -8,7 +8,7 @@ import h5py
 import keras
 import numpy as np
 
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.scenes import file as scene_file
 
 _INPUT_SIZE = (224, 224)
@@ -43,7 +43,7 @@ def _imagenet_model() -> keras.Model:
     try:
         return keras.applications.ResNet50(include_top=False, pooling="avg", weights="imagenet")
     except Exception as error:  # Keras reports a failed download as a bare Exception
-        raise RunFailure(
+        raise BadInput(
             f"The ImageNet weights could not be fetched ({error}). Give a weights file with --weights."
         ) from error
 
