@@ -98,6 +98,13 @@ def test_eval_films_and_prints_json(port, tmp_path, capsys):
         assert video.n_frames > 1
 
 
+def test_a_picture_of_paths_is_refused_before_any_game_is_played(tmp_path, capsys):
+    flags = [f"--picture={tmp_path}/a.png", f"--video={tmp_path}/a.gif"]
+    assert main(["eval", str(STORED / "dqn"), *flags]) == 2
+    assert "Only navigation" in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
 def test_exported_policies_need_tensorflow_alone_and_act_alike(tmp_path):
     expected = {}
     for port in STORED_PORTS:

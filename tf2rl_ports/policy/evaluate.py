@@ -8,7 +8,7 @@ from pathlib import Path
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.load import load_with_config
 from tf2rl_ports.ports.configure import StrPath
-from tf2rl_ports.ports.evaluation import Evaluation
+from tf2rl_ports.ports.evaluation import NO_PATHS, Evaluation
 from tf2rl_ports.ports.registry import get_port
 from tf2rl_ports.run.video import Video
 
@@ -32,11 +32,12 @@ def evaluate(
             raise BadInput(f"--{name} must be a whole number from {least}, not {value!r}.")
     with Video(Path(video)) if video else contextlib.nullcontext() as film:
         config, policy = load_with_config(run, bindings)
+        port = get_port(config.port)
+        if picture and not port.draws_paths:
+            raise BadInput(NO_PATHS)
         watch = film.add if film else lambda env: None
         with config.in_gin():
-            result = get_port(config.port).evaluate(
-                config.settings, policy, episodes, seed, watch, bool(film)
-            )
+            result = port.evaluate(config.settings, policy, episodes, seed, watch, bool(film))
     if picture:
         result.save_picture(Path(picture))
     return result

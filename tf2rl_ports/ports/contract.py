@@ -49,6 +49,8 @@ class Port(ABC, Generic[S]):
     settings_type: type[S]
     takes_roles: ClassVar[bool] = False
     """Whether `--job_name`, `--task` and `--learner` apply."""
+    draws_paths: ClassVar[bool] = False
+    """Whether `eval --picture` applies."""
 
     @abstractmethod
     def make_env(self, settings: S, *, render: bool = False) -> gym.Env: ...

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Watch = Callable[[gym.Env], None]
 """Called at the start of each game and after each step: to film it, or to end it by raising."""
 
+NO_PATHS = "Only navigation runs have a picture of their paths. For the others, use --video."
+
 
 @dataclass
 class Evaluation:
@@ -59,7 +61,7 @@ class Evaluation:
         return self.summary()
 
     def save_picture(self, path: Path) -> None:
-        raise BadInput("Only navigation runs have a picture of their paths. For the others, use --video.")
+        raise BadInput(NO_PATHS)
 
 
 def play_games(

@@ -37,6 +37,7 @@ from tf2rl_ports.run.folder import RunSummary
 
 
 class Navigation(Port[S]):
+    draws_paths = True
     outputs: ClassVar[Mapping[str, int]]
     """The output layers of a head, and their sizes."""
 
