@@ -10,9 +10,21 @@ from tests.all_ports.tiny import SYNCHRONOUS, tiny
 from tests.support import assert_same_run, record, rows
 from tf2rl_ports.ports.presets import all_presets
 
-# These two are the stored runs of their ports, which are continued in another test.
-COVERED = ("apex/cartpole", "a3c/cartpole")
-PRESETS = [(name, None) for name in all_presets() if not name.startswith("nav_") and name not in COVERED]
+# Each case compiles three times over. Other quick tests run the same code as these, which are marked slow.
+REPEATS = {
+    "dqn": ["breakout", "cartpole", "pong_nature", "pong_paper"],
+    "ddpg": ["halfcheetah", "halfcheetah_corrected", "pendulum"],
+    "a3c": ["cartpole", "catch", "pong_corrected"],
+    "paac": ["cartpole", "pong"],
+    "apex": ["breakout", "cartpole"],
+    "mpi_pg": ["breakout_corrected", "cartpole", "cartpole_corrected"],
+}
+SLOW = {f"{port}/{name}" for port, names in REPEATS.items() for name in names}
+PRESETS = [
+    pytest.param(name, None, marks=[pytest.mark.slow] * (name in SLOW))
+    for name in all_presets()
+    if not name.startswith("nav_")
+]
 
 
 @pytest.mark.parametrize(("preset", "env"), [*PRESETS, ("ddpg/halfcheetah", "Ant-v2")])
