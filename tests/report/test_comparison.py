@@ -92,6 +92,13 @@ def test_evaluations_are_averaged_over_tasks_and_aligned_across_seeds(tmp_path):
     assert comparison.scores[1].per_seed.tolist() == [15, 100]
 
 
+def test_the_longer_of_two_evaluations_at_one_step_counts(tmp_path):
+    run = write_run(tmp_path / "a", steady(0, 200, 10), evals=[(100, 1), (200, 21)])
+    with (run / "evals.csv").open("a") as file:
+        file.write("200,200,,10,17,0,10,0,0.5\n")
+    assert curve_of(only(tmp_path), EVAL).values.tolist() == [[1, 17]]
+
+
 def test_an_evaluation_score_says_when_it_was_taken(tmp_path):
     write_run(tmp_path / "a", steady(0), evals=[(2000, 9), (4000, 1), (8000, 5)])
     write_run(tmp_path / "b", steady(0), evals=[(2000, 9), (4010, 3)], seed=1)

@@ -88,9 +88,8 @@ def _read_run(folder: Path) -> Run:
     settings = parse_settings((folder / "config.gin").read_text("utf-8"))
     task = Task.of(record["environment"], _goals(settings.get(f"{port}.tasks", "")))
     episodes, bad_episodes = _read_columns(folder / "episodes.csv", (task.unit, "return", "length"))
-    evals, bad_evals = _read_columns(folder / "evals.csv", (task.unit, "mean_return"))
-    # Ports with several tasks write a row for each; an evaluation's score is their mean.
-    evals_at, which = np.unique(evals[0], return_inverse=True)
+    evals, bad_evals = _read_columns(folder / "evals.csv", (task.unit, "mean_return", "episodes"))
+    evals_at, eval_returns = _one_score_per_step(*evals)
     return Run(
         folder=folder,
         port=port,
@@ -107,7 +106,7 @@ def _read_run(folder: Path) -> Run:
         returns=episodes[1],
         lengths=episodes[2],
         evals_at=evals_at,
-        eval_returns=np.bincount(which, evals[1]) / np.bincount(which),
+        eval_returns=eval_returns,
         unreadable_rows=bad_episodes + bad_evals,
     )
 
@@ -116,6 +115,13 @@ def parse_settings(config: str) -> dict[str, str]:
     """The bindings of a run's config.gin, with their values left as text."""
     bindings = (line.partition("=") for line in config.splitlines() if not line.lstrip().startswith("#"))
     return {name.strip(): value.strip() for name, equals, value in bindings if equals}
+
+
+def _one_score_per_step(at: Floats, returns: Floats, games: Floats) -> tuple[Floats, Floats]:
+    """The mean over tasks. Of two evaluations at one step the longer counts, since it repeats the other's games."""
+    steps = np.unique(at)
+    scores = [returns[(at == step) & (games == games[at == step].max())].mean() for step in steps]
+    return steps, np.array(scores, float)
 
 
 def _goals(tasks: str) -> str:
