@@ -1,15 +1,17 @@
+import logging
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 from shutil import copy, copytree, ignore_patterns
+from types import SimpleNamespace
 
 import pytest
 
 import tf2rl_ports
 from tests.support import ROOT, command_environment, command_line, rows
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, exit_code_of
 from tf2rl_ports.ports.presets import all_presets
 
 STORED = ROOT / "tests" / "all_ports" / "format_1" / "dqn"
@@ -110,3 +112,16 @@ def test_an_mp4_without_its_extra_says_what_to_install(monkeypatch, tmp_path):
 def test_load_builds_no_environment(monkeypatch):
     monkeypatch.setattr("gymnasium.make", None)
     assert tf2rl_ports.load(STORED).model.output_shape == (None, 2)
+
+
+def test_errors_and_notices_are_written_whole_since_ranks_share_their_stream(monkeypatch):
+    def fail():
+        logging.getLogger("tf2rl_ports").warning("Rank %d is slow.", 1)
+        error = BadInput("Rank 1 failed.")
+        error.add_note("In epoch 3.")
+        raise error
+
+    writes = []
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=writes.append, flush=lambda: None))
+    assert exit_code_of(fail) == 2
+    assert writes == ["Warning: Rank 1 is slow.\n", "error: Rank 1 failed. In epoch 3.\n"]

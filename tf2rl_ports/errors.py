@@ -25,12 +25,18 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + signal_number
 
 
+def tell(line: str) -> None:
+    """Shows a line on standard error in one write: another process's output could land between two."""
+    sys.stderr.write(f"{line}\n")
+    sys.stderr.flush()
+
+
 def exit_code_of(command: Callable[[], int]) -> int:
     """Runs a process's work. Our own errors become one message; any other is a bug, and keeps its traceback."""
     try:
         return command()
     except (BadInput, RunFailure) as error:
-        print("error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
+        tell(" ".join(["error:", str(error), *getattr(error, "__notes__", ())]))
         return 2 if isinstance(error, BadInput) else 1
     except KeyboardInterrupt as stop:
         return stop.exit_code if isinstance(stop, Interrupted) else 128 + signal.SIGINT

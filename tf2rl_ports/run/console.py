@@ -8,6 +8,8 @@ import time
 import rich.console
 import rich.progress
 
+from tf2rl_ports.errors import tell
+
 logger = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 10.0
@@ -20,7 +22,7 @@ class _CurrentStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         lead = "Warning: " if record.levelno >= logging.WARNING else ""
         try:
-            print(lead + record.getMessage(), file=sys.stderr, flush=True)
+            tell(lead + record.getMessage())
         except (OSError, ValueError):
             return  # A closed terminal or pipe must not end a run.
 
