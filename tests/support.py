@@ -65,6 +65,11 @@ def saved(run, part="policy"):
     return Checkpoints(Path(run)).newest().read(part)
 
 
+def checkpoint_steps(run):
+    """Where a run would continue. After a kill, run.json can be a checkpoint behind."""
+    return Checkpoints(Path(run)).newest().progress["agent_steps"]
+
+
 def assert_same_state(one, other, path="state"):
     """Bit for bit. Pieces are passed over, since where they are cut depends on when a run saved."""
     if isinstance(one, dict):

@@ -1,5 +1,5 @@
 import sys
 
-from tf2rl_ports.cli.main import main
+from tf2rl_ports.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

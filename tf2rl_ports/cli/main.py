@@ -24,6 +24,22 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def program() -> int:
+    """`main` as a whole process, in which Ctrl+C shows no traceback even in a finalizer or at exit."""
+    show_unraisable = sys.unraisablehook
+
+    def show_unless_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+        if not issubclass(unraisable.exc_type, KeyboardInterrupt):
+            show_unraisable(unraisable)
+
+    sys.unraisablehook = show_unless_interrupt
+    try:
+        return exit_code_of(main)
+    finally:
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     # Until a run takes the signal over, there is nothing to save.

@@ -136,16 +136,17 @@ class Run:
         heartbeat = threading.Thread(
             target=self._keep_up, args=(progress, ended), name="heartbeat", daemon=True
         )
-        status = "failed"
+        status = "interrupted"
         with self._stopping.listening():
             heartbeat.start()
             try:
                 yield
                 status = "finished"
-            except KeyboardInterrupt:
-                status = "interrupted"
+            except (Exception, SystemExit):
+                status = "failed"
                 raise
             finally:
+                self._stopping.winding_up = True
                 ended.set()
                 heartbeat.join()
                 with contextlib.suppress(OSError):  # The terminal may be gone.
@@ -159,6 +160,7 @@ class Run:
                         self.logs.flush()
                     finally:
                         self._write_record(status)
+                self._stopping.winding_up = False
                 self._update_mirror()
 
     def _keep_up(self, progress: Progress, ended: threading.Event) -> None:

@@ -23,7 +23,7 @@ class Stopping:
 
     def __init__(self, stall_seconds: float, last_words: Callable[[str], None]) -> None:
         self.signal_number = 0
-        self.saving = False
+        self.saving = self.winding_up = False
         self._stall_seconds, self._last_words = stall_seconds, last_words
         self._quiet_seconds = 0
         self._announced = self._has_signals = False
@@ -71,8 +71,11 @@ class Stopping:
         if abort := self._abort:
             self._abort = None
             raise abort
-        # Schedulers repeat SIGTERM, and that must not cost the save.
-        if self.signal_number and number == signal.SIGINT:
-            raise Interrupted(self.signal_number)
         if not self.signal_number:
             self.signal_number, self._quiet_seconds = number, 0
+        elif number != signal.SIGINT:
+            return  # Schedulers repeat SIGTERM, and that must not cost the save.
+        elif self.winding_up:
+            self.winding_up = False  # Recording the end takes a moment. If it hangs, the next Ctrl+C quits.
+        else:
+            raise Interrupted(self.signal_number)
