@@ -16,7 +16,7 @@ import psutil
 import tests.conftest  # noqa: F401  (starts TensorFlow as the command does)
 import tf2rl_ports
 from tests.all_ports.tiny import PRESETS, SYNCHRONOUS, tiny
-from tests.support import assert_same_run, record, rows, started, tags, wait_until
+from tests.support import assert_same_run, checkpoint_steps, record, rows, started, tags, wait_until
 from tf2rl_ports.run.checkpoints import Checkpoints
 
 FAULTS = ("kill", "kill_while_saving", "terminate", "interrupt_twice", "kill_while_starting")
@@ -61,7 +61,7 @@ def survive(port, faults, folder, seed):
     out, rng = Path(folder, "crashed"), random.Random(seed)
     for fault in faults:
         crash_once(port, out, fault, rng)
-    options = {"steps": _saved_steps(out) + 100, "bindings": tiny(PRESETS[port])}
+    options = {"steps": checkpoint_steps(out) + 100, "bindings": tiny(PRESETS[port])}
     assert tf2rl_ports.train(PRESETS[port], out=out, **options).status == "finished"
     _assert_logs_are_whole(out)
     if port in SYNCHRONOUS:

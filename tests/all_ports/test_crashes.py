@@ -11,7 +11,7 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.crashes import survive
 from tests.all_ports.tiny import tiny
-from tests.support import assert_same_run, has_checkpoint, record, started, wait_until
+from tests.support import assert_same_run, checkpoint_steps, has_checkpoint, record, started, wait_until
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoints
 
@@ -34,7 +34,7 @@ def test_a_run_killed_in_one_folder_continues_from_its_mirror_in_another(tmp_pat
         with pytest.raises(BadInput, match="in use by a live run"):
             tf2rl_ports.train(preset, out=tmp_path / "lost", bindings=tiny(preset))
     shutil.rmtree(tmp_path / "lost")
-    options = {"steps": record(mirror)["agent_steps"] + 250, "bindings": tiny(preset)}
+    options = {"steps": checkpoint_steps(mirror) + 250, "bindings": tiny(preset)}
     continued = tf2rl_ports.train(preset, out=tmp_path / "new", mirror=mirror, **options)
     assert_same_run(continued, tf2rl_ports.train(preset, out=tmp_path / "unbroken", **options))
     assert_same_run(continued, mirror)

@@ -16,6 +16,7 @@ from tests.mpi_pg.mpi import needs_mpi, under_mpiexec
 from tests.support import (
     assert_same_run,
     bindings_for,
+    checkpoint_steps,
     command_line,
     has_checkpoint,
     record,
@@ -78,7 +79,7 @@ def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
         parent.kill()
         wait_until(lambda: not alive(job), seconds=30)
 
-    steps = record(broken)["agent_steps"] + 500
+    steps = checkpoint_steps(broken) + 500
     continued = under_mpiexec(2, *command_line(*arguments(broken, steps)))
     assert continued.returncode == 0, continued.stderr
     assert continued.stdout.count("Finished") == continued.stderr.count("Continuing from step") == 1

@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 
@@ -85,14 +86,13 @@ def test_one_thread_resumes_bit_for_bit_even_on_another_device(preset, tmp_path,
 
 
 def test_a_signal_saves_every_thread_and_the_run_continues(tmp_path, monkeypatch):
-    cycle, cycles = A3CWorker.cycle, []
+    cycle, cycles, numbers = A3CWorker.cycle, [], itertools.count(1)
 
     def interrupting(*arguments):
-        cycles.append(cycle(*arguments))
-        if len(cycles) == 10 and not (tmp_path / "sent").exists():
-            (tmp_path / "sent").touch()
+        cycles.append(played := cycle(*arguments))
+        if next(numbers) == 10:
             signal.raise_signal(signal.SIGINT)
-        return cycles[-1]
+        return played
 
     monkeypatch.setattr(A3CWorker, "cycle", interrupting)
     values, run = {**ONE_TASK, "threads": 3}, tmp_path / "run"
