@@ -89,10 +89,23 @@ def test_the_batch_decides_how_many_layers_take_the_pass(monkeypatch):
             assert np.linalg.norm(fast - plain) <= 1e-4 * np.linalg.norm(plain)
 
 
+@pytest.mark.parametrize("shape", [(9, 9, 1), (10, 10, 1), (10, 12, 2), (11, 8, 3), (10, 10, 4)])
+def test_the_patch_pass_takes_small_maps_and_lines_of_any_length(shape, monkeypatch):
+    monkeypatch.setattr(distinct_patches, "MOST_DISTINCT", np.inf)
+    pixels = keras.Input(shape, dtype="uint8")
+    first = layers.Conv2D(2, 2, 2)(layers.Rescaling(1 / 255)(pixels))
+    network = keras.Model(pixels, layers.Flatten()(layers.Conv2D(3, 2)(first)))
+    batch = tf.constant(np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8))
+    of_any_rows = tf.function(PatchPass(network, {}).__call__, autograph=False).get_concrete_function(
+        tf.TensorSpec((None, *shape), tf.uint8)
+    )
+    np.testing.assert_allclose(of_any_rows(batch), network(batch), atol=1e-5)
+
+
 def convolutional(scale=1 / 255, between=None, skip=False, **options):
     pixels = keras.Input((16, 16, 1), dtype="uint8")
     first = layers.Conv2D(2, 4, 2, **options)(layers.Rescaling(scale)(pixels))
-    second = layers.Conv2D(2, 3)(between(first) if between else first)
+    second = layers.Conv2D(2, 3, activation=options.get("activation"))(between(first) if between else first)
     features = [layers.Flatten()(each) for each in [second, first][: 1 + skip]]
     return keras.Model(pixels, layers.Concatenate()(features) if skip else features[0])
 
@@ -131,6 +144,22 @@ def test_the_patch_pass_replaces_only_what_it_computes_alike(options, replaced, 
 def test_numpy_acts_only_for_layers_that_it_knows(layer, known):
     inputs = keras.Input((4,))
     assert NumpyNetwork.computes(keras.Model(inputs, layers.Dense(2)(layer(inputs)))) == known
+
+
+@pytest.mark.parametrize(
+    ("options", "known"),
+    [
+        ({}, True),
+        ({"activation": "elu"}, False),
+        ({"padding": "same"}, False),
+        ({"between": layers.MaxPooling2D(2, 1)}, False),
+        ({"skip": True}, False),
+    ],
+)
+def test_numpy_convolves_only_what_it_computes_alike(options, known):
+    network = convolutional(**{"activation": "relu", **options})
+    assert NumpyNetwork.computes(network, screens=True) == known
+    assert not NumpyNetwork.computes(network)
 
 
 @pytest.mark.parametrize("batch_norm", [False, True])

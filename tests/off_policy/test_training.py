@@ -19,7 +19,7 @@ from tests.support import (
     tags,
     trainer_of,
 )
-from tf2rl_ports.ports.dqn import ahead
+from tf2rl_ports.ports.dqn import ahead, pipeline
 from tf2rl_ports.rl.replay import Replay
 
 ORIGINS_GIN = """
@@ -86,6 +86,7 @@ def test_updates_computed_ahead_give_the_plain_loops_run(tmp_path, monkeypatch):
 
 def test_gradients_computed_during_play_give_the_same_run(tmp_path, monkeypatch):
     """A callback turns the trick off. The run stops between two updates, and syncs fall between them too."""
+    monkeypatch.setattr(pipeline, "_MOST_PARAMETERS", 0)
     values = {"conv_filters": [2, 2], "fc_units": 4, "hot_start": 40, "batch_size": 2, "memory_size": 60}
     values |= {"train_freq": 4, "sync_freq": 30, "n_step": 3, "num_eval_episodes": 0, "eval_interval": None}
     train = functools.partial(tf2rl_ports.train, "dqn/pong_corrected", bindings=bindings_for("dqn", **values))

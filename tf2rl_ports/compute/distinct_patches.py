@@ -5,6 +5,7 @@ ordinary layers, but for rounding. Shapes vary from call to call, so call it out
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 _ROW_MULTIPLE = 128
 MOST_DISTINCT = 0.5
 """Above this share of distinct patches, gathering them costs more than it saves."""
+# A later layer with so few outputs an image has little to save, and oneDNN's convolution is slow on it.
+_FEW_PLACES = 16
+_WORDS = {1: tf.uint8, 2: tf.int16, 4: tf.int32, 8: tf.int64}
 
 
 class Patches(NamedTuple):
@@ -36,13 +40,15 @@ def find_patches(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> Pa
     block = layers[0].strides[0]
     blocks, grid = _blocks(images, block)
     blocks, ids = _distinct(blocks)
-    later = [(layer.kernel_size[0], layer.strides[0]) for layer in layers[1:]]
+    later = [(layer.kernel_size[0], layer.strides[0]) for layer in layers[1:] if not _is_small(layer)]
     distinct_windows, layouts = [], []
     for size, stride in [(layers[0].kernel_size[0] // block, 1), *later]:
-        places = np.arange(np.prod(grid)).reshape(grid)
-        positions = sliding_window_view(places, (size, size))[::stride, ::stride]
-        windows = _columns(tf.reshape(ids, (-1, places.size)), tf.constant(positions.ravel()))
-        windows, ids = _distinct(tf.reshape(windows, (-1, size * size)))
+        positions = window_positions(grid, size, stride)
+        if size == 1 and not layouts:  # The first layer's patches are the blocks.
+            windows = tf.range(tf.shape(blocks)[0])[:, None]
+        else:
+            windows = _columns(tf.reshape(ids, (-1, math.prod(grid))), tf.constant(positions.ravel()))
+            windows, ids = _distinct(tf.reshape(windows, (-1, size * size)))
         distinct_windows.append(windows)
         grid = positions.shape[:2]
         layouts.append(tf.reshape(ids, (images.shape[0] or -1, *grid)))
@@ -54,6 +60,7 @@ def convolve(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tens
 
     Deeper layers see more of a screen, so fewer of their patches repeat. The batch decides how many take this pass.
     """
+    layers, small = layers[: len(patches.layouts)], layers[len(patches.layouts) :]
 
     def to_depth(depth: int) -> tf.Tensor:
         maps = _on_patches(patches, layers[:depth]) if depth else tf.cast(patches.images, tf.float32) / 255
@@ -64,7 +71,29 @@ def convolve(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tens
     pairs = zip(patches.windows, patches.layouts, strict=True)
     shares = [tf.shape(distinct)[0] / tf.size(layout) for distinct, layout in pairs]
     depth = tf.reduce_sum(tf.math.cumprod(tf.cast(tf.stack(shares) <= MOST_DISTINCT, tf.int32)))
-    return tf.switch_case(depth, [functools.partial(to_depth, each) for each in range(len(layers) + 1)])
+    maps = tf.switch_case(depth, [functools.partial(to_depth, each) for each in range(len(layers) + 1)])
+    for layer in small:
+        maps = _as_one_product(layer, maps)
+    return maps
+
+
+def window_positions(grid: Sequence[int], size: int, stride: int) -> np.ndarray:
+    """[down, across, size, size]: the places, numbered row by row, that each output of a convolution sees."""
+    places = np.arange(math.prod(grid)).reshape(grid)
+    return sliding_window_view(places, (size, size))[::stride, ::stride]
+
+
+def _is_small(layer: keras.layers.Conv2D) -> bool:
+    return math.prod(layer.output.shape[1:3]) <= _FEW_PLACES
+
+
+def _as_one_product(layer: keras.layers.Conv2D, maps: tf.Tensor) -> tf.Tensor:
+    grid, matrix = layer.input.shape[1:3], tf.reshape(layer.kernel.value, (-1, layer.filters))
+    positions = window_positions(grid, layer.kernel_size[0], layer.strides[0])
+    firsts = tf.range(maps.shape[0] or tf.shape(maps)[0]) * math.prod(grid)
+    inputs = tf.reshape(_places(maps, firsts[:, None] + positions.ravel()), (-1, matrix.shape[0]))
+    outputs = layer.activation(tf.nn.bias_add(inputs @ matrix, layer.bias.value))
+    return tf.reshape(outputs, (-1, *layer.output.shape[1:]))
 
 
 def _on_patches(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
@@ -93,12 +122,27 @@ def _columns(matrix: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
     return tf.gather(matrix, numbers, axis=1)
 
 
+@tf.function(jit_compile=True, autograph=False)
+def _places(maps: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    """The channels at these places, numbered through the whole batch. XLA's gradient is ten times as fast."""
+    return tf.gather(tf.reshape(maps, (-1, maps.shape[-1])), tf.reshape(numbers, [-1]))
+
+
 def _blocks(images: tf.Tensor, size: int) -> tuple[tf.Tensor, tuple[int, ...]]:
     """One row for each square of pixels, and how many squares an image has down and across."""
-    down, across, channels = images.shape[1] // size, images.shape[2] // size, images.shape[3]
-    lines = tf.reshape(images[:, : down * size, : across * size], (-1, size * across, size * channels))
-    order = np.arange(size * across).reshape(size, across).T.ravel()
-    return tf.reshape(_columns(lines, tf.constant(order)), (-1, size * size * channels)), (down, across)
+    height, width, channels = images.shape[1:]
+    word = math.gcd(8, size * channels, width * channels)  # Moving bytes one by one is four times as slow.
+    words = tf.bitcast(tf.reshape(images, (-1, word)), _WORDS[word])
+    lines = tf.reshape(words, (-1, height, width * channels // word))
+    squares = tf.bitcast(_squares(lines, size, size * channels // word), tf.uint8)
+    return tf.reshape(squares, (-1, size * size * channels)), (height // size, width // size)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _squares(lines: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    down, across = lines.shape[1] // height, lines.shape[2] // width
+    whole = lines[:, : down * height, : across * width]
+    return tf.transpose(tf.reshape(whole, (-1, height, across, width)), (0, 2, 1, 3))
 
 
 def _kernel_on_blocks(kernel: tf.Tensor, size: int) -> tf.Tensor:

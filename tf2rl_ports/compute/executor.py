@@ -27,13 +27,21 @@ class Executor:
         self._means: dict[Any, _Means] = {}
 
     def __call__(
-        self, function: Callable[..., Any], *arguments: Any, xla: bool = True, any_rows: bool = False
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        xla: bool = True,
+        any_rows: bool = False,
+        as_tensors: bool = False,
     ) -> Any:
-        """Arguments and results are nests of arrays. With `any_rows`, one trace serves every batch size."""
+        """Arguments and results are nests of arrays. With `any_rows`, one trace serves every batch size.
+
+        With `as_tensors`, the results are a flat list of tensors.
+        """
         arrays = [np.asarray(each) for each in tf.nest.flatten(arguments)]
         key = (function, *[(each.shape[any_rows:], each.dtype.char) for each in arrays])
         if compiled := self._compiled.get(key):
-            return compiled(*arrays)
+            return (compiled.on_tensors if as_tensors else compiled)(*arrays)
 
         def on_tensors(*tensors: tf.Tensor) -> Any:
             return function(*tf.nest.pack_sequence_as(structure, tensors))
@@ -44,13 +52,13 @@ class Executor:
         with _COMPILING:
             try:
                 compiled = self._devices.compile(on_tensors, signature, xla=xla and not any_rows)
-                result = compiled(*arrays)
+                result = (compiled.on_tensors if as_tensors else compiled)(*arrays)
             except tf.errors.OpError as error:
                 if not (self._devices.xla and is_xlas_refusal(error)):
                     raise
                 logger.info("XLA cannot compile %s, so this agent does without.", function.__name__)
                 self._devices.xla = False
-                return self(function, *arguments, any_rows=any_rows)
+                return self(function, *arguments, any_rows=any_rows, as_tensors=as_tensors)
             self._compiled[key] = compiled
         return result
 

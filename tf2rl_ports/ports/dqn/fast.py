@@ -82,9 +82,8 @@ class StepLoopAhead(StepLoop):
 
     def update(self, run: Run) -> dict[str, float]:
         if not self.updates.ready:
-            steps = range(run.agent_steps, self._horizon(run) + 1, self.settings.train_freq)[
-                : UpdatesAhead.MOST
-            ]
+            last = horizon(self, run.agent_steps)
+            steps = range(run.agent_steps, last + 1, self.settings.train_freq)[: UpdatesAhead.MOST]
             later = [step - run.agent_steps for step in steps]
             batches = self.replay.sample_ahead(self.settings.batch_size, later, self.replay_rng)
             count = len(batches.reward) // self.settings.batch_size
@@ -94,10 +93,11 @@ class StepLoopAhead(StepLoop):
         run.updates += 1
         return metrics
 
-    def _horizon(self, run: Run) -> int:
-        """The first step after which the target may change, an evaluation may begin or the run may end."""
-        settings, now = self.settings, run.agent_steps
-        if self.schedule.is_due(now):
-            return now
-        marks = [now + -now % period for period in (settings.sync_freq, settings.eval_interval) if period]
-        return max(min(*marks, settings.steps or settings.num_frames), now)
+
+def horizon(loop: StepLoop, now: int) -> int:
+    """The first step after which the target may change, an evaluation may begin or the run may end."""
+    settings = loop.settings
+    if loop.schedule.is_due(now):
+        return now
+    marks = [now + -now % period for period in (settings.sync_freq, settings.eval_interval) if period]
+    return max(min(*marks, settings.steps or settings.num_frames), now)

@@ -16,6 +16,7 @@ from tf2rl_ports.ports.dqn.fast import FastDQN, FastStepLoop, StepLoopAhead
 from tf2rl_ports.ports.dqn.loop import EpisodicLoop, StepLoop
 from tf2rl_ports.ports.dqn.networks import q_network
 from tf2rl_ports.ports.dqn.overlap import OverlappingStepLoop
+from tf2rl_ports.ports.dqn.pipeline import PipelinedStepLoop
 from tf2rl_ports.ports.dqn.settings import DQNSettings
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import clip_by_global_norm, clip_by_value
@@ -91,6 +92,8 @@ class DQNPort(Port[DQNSettings]):
             return EpisodicLoop(self, settings, agent)
         if not isinstance(agent, FastDQN):
             return StepLoop(self, settings, agent)
+        if PipelinedStepLoop.suits(agent):
+            return PipelinedStepLoop(self, settings, agent)
         if agent.overlaps:
             return OverlappingStepLoop(self, settings, agent, agent.in_two)
         loop = StepLoopAhead if UpdatesAhead.suit(agent, settings.batch_size) else FastStepLoop
