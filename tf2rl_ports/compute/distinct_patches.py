@@ -41,7 +41,8 @@ def find_patches(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> Pa
     blocks, grid = _blocks(images, block)
     blocks, ids = _distinct(blocks)
     later = [(layer.kernel_size[0], layer.strides[0]) for layer in layers[1:] if not _is_small(layer)]
-    distinct_windows, layouts = [], []
+    distinct_windows: list[tf.Tensor] = []
+    layouts: list[tf.Tensor] = []
     for size, stride in [(layers[0].kernel_size[0] // block, 1), *later]:
         positions = window_positions(grid, size, stride)
         if size == 1 and not layouts:  # The first layer's patches are the blocks.
