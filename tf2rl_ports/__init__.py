@@ -15,7 +15,6 @@ if (
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tf2rl_ports import moved
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 
 if TYPE_CHECKING:
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Plan, Port, Trainer
     from tf2rl_ports.training.launch import train
     from tf2rl_ports.training.standalone import make_agent
-
-moved.install()
 
 __version__ = "0.2.0"
 __all__ = [

@@ -1,5 +1,6 @@
 """The three ways in which a command ends early, and the wording that their messages share."""
 
+import contextlib
 import difflib
 import importlib
 import math
@@ -7,8 +8,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
-
-from tf2rl_ports.streams import Forgiving
 
 
 class BadInput(ValueError):
@@ -30,9 +29,9 @@ class Interrupted(KeyboardInterrupt):
 def tell(line: str) -> None:
     """Shows a line on standard error in one write: another process's output could land between two."""
     if sys.stderr is not None:
-        stream = Forgiving(sys.stderr)
-        stream.write(f"{line}\n")
-        stream.flush()
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
 
 
 def exit_code_of(command: Callable[[], int]) -> int:

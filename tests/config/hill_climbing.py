@@ -1,15 +1,15 @@
-"""A whole port from outside the package, written against the import paths of version 0.1.0."""
+"""A whole port from outside the package, with a training loop of its own."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import keras
-from tf2rl_ports.ports.contract import Plan, Port, Trainer
-from tf2rl_ports.ports.policy import EpsilonGreedy, Policy
-from tf2rl_ports.run.config import CommonSettings, EnvName
 
+from tf2rl_ports import Plan, Policy, Port, Trainer
+from tf2rl_ports.config import CommonSettings, EnvName
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.player import Player
+from tf2rl_ports.policy.policy import EpsilonGreedy
 from tf2rl_ports.quantities import Positive
 from tf2rl_ports.rl.seeds import stream
 

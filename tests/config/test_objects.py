@@ -12,11 +12,11 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import rows
-from tf2rl_ports import objects
 from tf2rl_ports.agents import ActorCritic
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.training.configure import config_from_text, read_target
 from tf2rl_ports.training.job import Job
+from tf2rl_ports.user_code import objects
 
 MINE = """
     class Conservative:

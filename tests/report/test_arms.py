@@ -5,9 +5,10 @@ import math
 import pytest
 
 from tests.report.folders import read_csv, steady, write_run
+from tf2rl_ports import Report
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report import Report, stats
+from tf2rl_ports.report import stats
 
 ARMS = {1: [1, 2, 3, 4], 2: [11, 12, 13, 14], 3: [2, 3, 4, 5]}
 

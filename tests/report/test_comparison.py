@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.report.folders import atari, classic, steady, write_run
-from tf2rl_ports.report import Report, tables
+from tf2rl_ports import Report
+from tf2rl_ports.report import tables
 from tf2rl_ports.report.measures import EVAL, LENGTH, TRAIN
 from tf2rl_ports.report.originals import ORIGINALS, reference_rows
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from tests.report.folders import classic, read_csv, steady, write_run
+from tf2rl_ports import Report
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report import Report
 
 
 class Parsed(HTMLParser):

@@ -15,6 +15,7 @@ import pytest
 
 from tests.report import fake_train
 from tests.report.folders import read_csv
+from tf2rl_ports import Report, reproduce
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.config.statements import read_file
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
@@ -22,7 +23,6 @@ from tf2rl_ports.experiments import jobs, progress, reproduction, shares
 from tf2rl_ports.experiments.grid import folder_name, read_axes
 from tf2rl_ports.experiments.overrides import Overrides
 from tf2rl_ports.parallel.processes import child_environment
-from tf2rl_ports.report import Report, reproduce
 from tf2rl_ports.run.console import show_notices
 
 

@@ -6,9 +6,9 @@ import types
 import psutil
 import pytest
 
-from tf2rl_ports import cgroups
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.experiments.shares import GPUS, THREADS, shares
+from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.run import memory
 
 GB = 10**9

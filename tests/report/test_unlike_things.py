@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.report.folders import atari, classic, steady, write_run
-from tf2rl_ports.report import Report, tables
+from tf2rl_ports import Report
+from tf2rl_ports.report import tables
 from tf2rl_ports.report.measures import BEST, EVAL, HELD_OUT, TRAIN
 
 GAMES = {"odd:Ten-v0": 10, "odd:Thousand-v0": 1000}

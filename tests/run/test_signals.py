@@ -27,11 +27,11 @@ from tests.support import (
     started,
     wait_until,
 )
-from tf2rl_ports import waiting
 from tf2rl_ports.envs import replay_limit
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.rl import waiting
 from tf2rl_ports.run import write_ahead
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.copies import Copy

@@ -1,7 +1,7 @@
 import pytest
 
+from tf2rl_ports.config.text_files import decode, read_config_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.text_files import decode, read_config_text
 
 WESTERN = [
     "x\xa0=\xa03\n",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tf2rl_ports.cli.arguments import add_bindings, count
 
 if TYPE_CHECKING:
-    from tf2rl_ports.report import Report
+    from tf2rl_ports.report.document import Report
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -99,7 +99,7 @@ def _report_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from tf2rl_ports.report import Report
+    from tf2rl_ports.report.document import Report
 
     report = Report(args.runs, **_report_options(args))
     _show(report, report.write(args.out)[0])

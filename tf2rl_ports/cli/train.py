@@ -61,8 +61,8 @@ def truth(text: str) -> bool:
 
 
 def _train(args: argparse.Namespace) -> None:
+    from tf2rl_ports.parallel.streams import forgiving_streams
     from tf2rl_ports.run.console import duration
-    from tf2rl_ports.streams import forgiving_streams
     from tf2rl_ports.training.launch import train
 
     with forgiving_streams():

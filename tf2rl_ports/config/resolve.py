@@ -10,7 +10,6 @@ from typing import Any
 
 import pydantic
 
-from tf2rl_ports import objects
 from tf2rl_ports.config.parts import Options, Part, bindable_parameters, default_part, leaves
 from tf2rl_ports.config.resolved import PORT_BINDING, Config
 from tf2rl_ports.config.settings import CommonSettings
@@ -27,7 +26,8 @@ from tf2rl_ports.config.usage import Usage
 from tf2rl_ports.config.users_bindings import UsersBindings
 from tf2rl_ports.config.users_gin import UsersGin
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
 
 _FOR_TRAINING_ONLY = ("agent", "callbacks")
 _WRITABLE = (Part, str, bytes, int, float, type(None), enum.Enum, Path)

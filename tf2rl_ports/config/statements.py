@@ -14,8 +14,8 @@ from typing import Any
 from gin import config_parser
 
 from tf2rl_ports.config.parts import Part
+from tf2rl_ports.config.text_files import MAX_CONFIG_BYTES, read_config_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.text_files import MAX_CONFIG_BYTES, read_config_text
 
 logger = logging.getLogger(__name__)
 

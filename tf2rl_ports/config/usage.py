@@ -8,13 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from tf2rl_ports import objects
 from tf2rl_ports.config import users_code, users_gin
 from tf2rl_ports.config.parts import Part, leaves
 from tf2rl_ports.config.resolved import UsersCode
 from tf2rl_ports.config.statements import Binding, Macro, gin_text, is_literal
 from tf2rl_ports.config.users_bindings import UsersBindings
 from tf2rl_ports.config.users_gin import MACRO, Key, UsersPart
+from tf2rl_ports.user_code import objects
 
 _ENVIRONMENT_SETTINGS = ("atari", "wrappers", "env_kwargs")
 

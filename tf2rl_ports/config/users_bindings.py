@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 
 import gin
 
-from tf2rl_ports import objects
 from tf2rl_ports.config import users_gin
 from tf2rl_ports.config.parts import Part, leaves, mapped
 from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, is_literal
 from tf2rl_ports.config.users_gin import MACRO, Key, UsersGin, UsersPart
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from tf2rl_ports import objects
 from tf2rl_ports.config.statements import is_literal
+from tf2rl_ports.user_code import objects
 
 _LIBRARIES = {"tf2rl_ports", "gin", "gymnasium", "keras", "numpy", "tensorflow", *sys.stdlib_module_names}
 

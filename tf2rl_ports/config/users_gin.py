@@ -15,11 +15,11 @@ from typing import Any, ClassVar, NamedTuple
 import gin
 from gin import config as gins
 
-from tf2rl_ports import objects
 from tf2rl_ports.config.parts import Part, mapped
 from tf2rl_ports.config.statements import Binding, Macro, warn_of_no_effect
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
 
 MACRO = "gin.macro"
 SHARED_WITH_GIN = {

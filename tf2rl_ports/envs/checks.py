@@ -16,7 +16,7 @@ from tf2rl_ports.envs.score import as_number, layers_of
 from tf2rl_ports.envs.sharing import Lease
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput, RunFailure
-from tf2rl_ports.tracebacks import users_error
+from tf2rl_ports.user_code.tracebacks import users_error
 
 _DIM = 32
 """An image of bytes that stays below this holds codes, not brightness."""

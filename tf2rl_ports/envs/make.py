@@ -13,7 +13,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from tf2rl_ports import objects
 from tf2rl_ports.envs.atari import Atari
 from tf2rl_ports.envs.checks import check_api
 from tf2rl_ports.envs.handling import Handling
@@ -27,8 +26,9 @@ from tf2rl_ports.envs.sharing import Lease, Source, borrow, drawing
 from tf2rl_ports.envs.stages import deepmind_atari
 from tf2rl_ports.envs.wrappers import flatten_observation
 from tf2rl_ports.errors import BadInput, did_you_mean, missing_extra
-from tf2rl_ports.tracebacks import users_error
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
+from tf2rl_ports.user_code.tracebacks import users_error
 
 __all__ = [
     "DEFAULT_EPISODE_LIMIT",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.waiting import announced
+from tf2rl_ports.rl.waiting import announced
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.config.identity import identities
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.experiments.grid import Choice, Vary, folder_name, read_axes
 from tf2rl_ports.experiments.jobs import REFUSED, QueuedRun, run_jobs
@@ -22,7 +23,6 @@ from tf2rl_ports.report.groups import Labels, split_by
 from tf2rl_ports.report.run_settings import owner_of, parse_settings
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.folder import read_record
-from tf2rl_ports.text_files import read_text
 from tf2rl_ports.training.configure import StrPath, Target, read_target
 from tf2rl_ports.training.registry import PORTS
 

@@ -5,8 +5,8 @@ import logging
 import os
 import subprocess
 
-from tf2rl_ports import cgroups
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.parallel.processes import core_count
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.console import size

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import tf2rl_ports
-from tf2rl_ports import cgroups
+from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.parallel.signals import stop_signals
-from tf2rl_ports.streams import Forgiving, reopen_closed_streams
+from tf2rl_ports.parallel.streams import Forgiving, reopen_closed_streams
 
 _PARENT = "TF2RL_PORTS_PARENT"
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from tf2rl_ports.errors import BadInput, import_extra, missing_extra
-from tf2rl_ports.tracebacks import users_error
+from tf2rl_ports.user_code.tracebacks import users_error
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.report.stats import Floats
-from tf2rl_ports.text_files import read_text
 
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 20

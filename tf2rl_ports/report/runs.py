@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.report.csv_logs import Rows, read_rows
 from tf2rl_ports.report.protocol import WHOLE_GAME_STEPS, Protocol
 from tf2rl_ports.report.run_settings import changes_to_game, goals_of, owner_of, parse_settings
 from tf2rl_ports.report.stats import Floats
 from tf2rl_ports.run.folder import read_record
-from tf2rl_ports.text_files import read_text
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

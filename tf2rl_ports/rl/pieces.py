@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.state import Piece, State
-from tf2rl_ports.waiting import announced
 
 _LARGEST_BYTES = 64 * 2**20
 _SMALLEST_BYTES = 2**20

@@ -22,11 +22,11 @@ from typing import Any
 import numpy as np
 
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.archive import read_arrays, read_state, write_arrays, write_state
 from tf2rl_ports.run.files import PARTIAL, replacing, sha256_of, sync_folder, write_text
 from tf2rl_ports.run.folder import FORMAT, check_format, is_event_file
 from tf2rl_ports.state import Piece, State
-from tf2rl_ports.waiting import announced
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import rich.console
 import rich.progress
 
 from tf2rl_ports.errors import tell
-from tf2rl_ports.streams import reopen_closed_streams
+from tf2rl_ports.parallel.streams import reopen_closed_streams
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from tf2rl_ports.config.text_files import decode
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.archive import read_state, write_state
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.files import replacing, sha256_of, sync_folder
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.state import State
-from tf2rl_ports.text_files import decode
 
 INDEX, FOLDER = "policies.csv", "policies"
 

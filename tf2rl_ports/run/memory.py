@@ -5,8 +5,8 @@ import os
 
 import psutil
 
-from tf2rl_ports import cgroups
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.run.console import size
 
 SHARE = "TF2RL_PORTS_MEMORY_BYTES"

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.run.copies import Copy, rank
 from tf2rl_ports.run.files import replacing
 from tf2rl_ports.run.folder import SET_ASIDE
 from tf2rl_ports.run.transfer import copy_pieces, mark_as_run, remove_leftovers, transfer
-from tf2rl_ports.waiting import announced
 
 logger = logging.getLogger(__name__)
 

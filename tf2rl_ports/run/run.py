@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.player import Game
+from tf2rl_ports.parallel.streams import forgiving_streams
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.console import Progress
 from tf2rl_ports.run.files import write_text
@@ -24,8 +26,6 @@ from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.stopping import Stopping
 from tf2rl_ports.run.write_ahead import WriteAhead
 from tf2rl_ports.state import State
-from tf2rl_ports.streams import forgiving_streams
-from tf2rl_ports.waiting import announced
 
 logger = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run import history
 from tf2rl_ports.run.checkpoints import PIECE_NAME, Checkpoint, serial_of
 from tf2rl_ports.run.copies import Copy
 from tf2rl_ports.run.files import PARTIAL, sha256_of, sync_folder, write_text
 from tf2rl_ports.run.folder import CONFIG_HEADER, existing_record, is_event_file, write_record
-from tf2rl_ports.waiting import announced
 
 _COUNTERS = {"agent_steps": 0, "env_frames": 0, "updates": 0, "train_seconds": 0.0}
 _PARTS = ("policy.npz", "state.npz", "manifest.json")

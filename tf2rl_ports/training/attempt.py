@@ -19,6 +19,7 @@ from tf2rl_ports.policy.video import picture_of, require_video
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import named_layers
 from tf2rl_ports.rl.seeds import derived_seed
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
@@ -37,7 +38,6 @@ from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.resume import starting_point
 from tf2rl_ports.training.unused import warn_of_unused
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
-from tf2rl_ports.waiting import announced
 
 logger = logging.getLogger(__name__)
 

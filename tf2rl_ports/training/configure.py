@@ -20,13 +20,13 @@ from tf2rl_ports.config.statements import (
     read_file,
     read_stored,
 )
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.objects import given, is_name, name_of
 from tf2rl_ports.run.folder import read_record
-from tf2rl_ports.text_files import read_config_text
 from tf2rl_ports.training.presets import PRESET_FOLDER, Preset, all_presets, find_preset
 from tf2rl_ports.training.registry import PORTS, get_port, owners_of, stock_name
 from tf2rl_ports.training.stored_target import holds_run, stored_statements
+from tf2rl_ports.user_code.objects import given, is_name, name_of
 
 StrPath = str | os.PathLike[str]
 

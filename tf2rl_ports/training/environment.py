@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tf2rl_ports.config.env_settings import EnvSettings, rules_in
 from tf2rl_ports.config.resolved import Config
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.envs.checks import check_api
 from tf2rl_ports.envs.names import registered_name
 from tf2rl_ports.envs.reading import Observed
@@ -17,7 +18,6 @@ from tf2rl_ports.envs.reading_rules import plain_field, reads_as
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoint
-from tf2rl_ports.text_files import read_text
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Plan

@@ -9,10 +9,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from tf2rl_ports import objects
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.names import registered_name
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.user_code import objects
 
 _given_for: dict[Path, Mapping[str, Any]] = {}
 """What this process has trained on, so that `evaluate` need not be given it again."""

@@ -6,24 +6,24 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from tf2rl_ports import objects
 from tf2rl_ports.compute.runtime import start_tensorflow
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.users_gin import callers_gin_set_aside
 from tf2rl_ports.errors import BadInput, did_you_mean
+from tf2rl_ports.user_code import objects
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Port
 
 PORTS = {
-    "dqn": "dqn.port:DQN",
-    "ddpg": "ddpg.port:DDPG",
+    "dqn": "dqn.port:DQNPort",
+    "ddpg": "ddpg.port:DDPGPort",
     "a3c": "actor_critic.port:A3C",
     "paac": "actor_critic.port:PAAC",
-    "apex": "apex.port:Apex",
-    "mpi_pg": "mpi_pg.port:MpiPg",
-    "nav_a3c": "navigation.port:NavA3C",
-    "nav_dqn": "navigation.port:NavDQN",
+    "apex": "apex.port:ApexPort",
+    "mpi_pg": "mpi_pg.port:MpiPgPort",
+    "nav_a3c": "navigation.port:NavA3CPort",
+    "nav_dqn": "navigation.port:NavDQNPort",
 }
 
 

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 
 from tf2rl_ports.config.resolved import differences
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import existing_record
 from tf2rl_ports.run.mirror import Mirror
-from tf2rl_ports.text_files import read_config_text
 from tf2rl_ports.training.configure import config_from_text
 from tf2rl_ports.training.job import Job
 

@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 
 from tf2rl_ports.config.statements import Binding, Statement, read_stored
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.folder import read_record
-from tf2rl_ports.text_files import read_config_text
 
 
 def holds_run(path: Path) -> bool:

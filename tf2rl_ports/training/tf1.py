@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.text_files import read_config_text
 
 logger = logging.getLogger(__name__)
 

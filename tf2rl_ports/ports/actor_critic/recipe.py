@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from tf2rl_ports import objects
 from tf2rl_ports.envs import CATCH
 from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.make import make_env
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from tf2rl_ports.config.statements import Binding
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.text_files import read_config_text
 
 _MODEL_INPUT = [84, 84, 4]
 

@@ -151,7 +151,3 @@ def _row_bytes(settings: ApexSettings, found: Survey) -> int:
     consecutive = settings.sender(settings.trajectory, None).steps_per_batch
     per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
     return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))
-
-
-Apex = ApexPort
-"""Its name in release 0.1."""

@@ -113,7 +113,3 @@ def _require_suitable(spaces: Spaces) -> Spaces:
             "Give the environment's action space finite bounds, or try paac."
         )
     return spaces
-
-
-DDPG = DDPGPort
-"""Its name in release 0.1."""

@@ -98,7 +98,3 @@ class DQNPort(Port[DQNSettings]):
             return OverlappingStepLoop(self, settings, agent, agent.in_two)
         loop = StepLoopAhead if UpdatesAhead.suit(agent, settings.batch_size) else FastStepLoop
         return loop(self, settings, agent)
-
-
-DQN = DQNPort
-"""Its name in release 0.1."""

@@ -117,7 +117,3 @@ def _optimizer(settings: MpiPgSettings, model: keras.Model) -> Optimizer:
         beta2=settings.adam_beta2,
         epsilon=settings.adam_epsilon,
     )
-
-
-MpiPg = MpiPgPort
-"""Its name in release 0.1."""

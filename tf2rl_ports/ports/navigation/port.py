@@ -265,7 +265,3 @@ class NavDQNPort(NavigationPort[DQNSettings]):
 
     def batch_rows(self, settings: DQNSettings) -> int:
         return settings.batch_size
-
-
-NavA3C, NavDQN = NavA3CPort, NavDQNPort
-"""Their names in release 0.1."""

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.tracebacks import users_error
+from tf2rl_ports.user_code.tracebacks import users_error
 
 
 def import_user_module(name: str) -> None:

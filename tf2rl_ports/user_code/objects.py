@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_modules import import_user_module
+from tf2rl_ports.user_code.modules import import_user_module
 
 _NAME = re.compile(r"[\w.]+:[\w.<>]+(\(\.\.\.\))?")
 _given: Mapping[str, Any] = {}
