@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.quantities import Decay, Positive
@@ -211,8 +212,9 @@ def clip_by_value(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tenso
 
 
 def _average_into(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
-    # TF1's order of operations. Its rounding shows at a decay of 0, where a tiny value is lost entirely.
-    average = slot + (value - slot) * (1.0 - decay)
+    # TF1's order of operations, all in float32. Its rounding shows at a decay of 0, where a tiny value is lost
+    # entirely, and at Adam's 0.999, whose complement is then 1.3e-5 too small.
+    average = slot + (value - slot) * (np.float32(1) - np.float32(decay))
     slot.assign(average)
     return average
 
