@@ -1,0 +1,74 @@
+"""A short run of each port under `plain` takes the actions, draws and weights that `pins.npz` holds.
+
+To pin a new port, run: python -m tests.all_ports.test_pins PRESET. A pin is never recorded again.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import gin
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tests.conftest  # noqa: F401  (starts TensorFlow as the command does)
+import tf2rl_ports
+from tests.all_ports.tiny import tiny
+from tests.support import bindings_for, rows, saved
+
+FILE = Path(__file__).with_name("pins.npz")
+ONE_THREAD = {"a3c": {"n_threads": 1}, "nav_a3c": {"threads": 1}, "nav_dqn": {"threads": 1}}
+ACTIONS = []
+
+
+@gin.configurable
+class NoteActions(gym.Wrapper):
+    def step(self, action):
+        ACTIONS.extend(np.ravel(action).tolist())
+        return self.env.step(action)
+
+
+def generators_in(state):
+    if isinstance(state, dict) and "bit_generator" in state:
+        return [str(state["state"]["state"])]
+    parts = state.values() if isinstance(state, dict) else state if isinstance(state, list) else ()
+    return [each for part in parts for each in generators_in(part)]
+
+
+def outcome(preset, folder):
+    port = preset.partition("/")[0]
+    bindings = [*tiny(preset), *bindings_for(port, execution="plain", **ONE_THREAD.get(port, {}))]
+    if port == "a3c":
+        bindings.append("a3c.eval_episodes = 0")
+    if not port.startswith("nav_"):
+        bindings += [f"import {__name__}", f"{port}.wrappers = [@NoteActions]"]
+    ACTIONS.clear()
+    run = tf2rl_ports.train(preset, out=folder, seed=3, steps=150, bindings=bindings)
+    return {
+        "actions": np.array(ACTIONS),
+        "episodes": np.array([[float(row["return"]), int(row["length"])] for row in rows(run)]),
+        "draws": np.array(generators_in(saved(run, "state"))),
+        "weights": np.concatenate([weight.ravel() for weight in saved(run)["weights"]]),
+    }
+
+
+def pinned():
+    return dict(np.load(FILE)) if FILE.exists() else {}
+
+
+@pytest.mark.parametrize("preset", sorted({key.partition(":")[0] for key in pinned()}))
+def test_a_short_run_is_as_pinned(preset, tmp_path):
+    ours, pins = outcome(preset, tmp_path), pinned()
+    assert set(pins[f"{preset}:draws"]) <= set(ours.pop("draws"))
+    for name, values in ours.items():
+        np.testing.assert_allclose(values, pins[f"{preset}:{name}"], rtol=1e-4, atol=2e-5, err_msg=name)
+
+
+if __name__ == "__main__":
+    pins = pinned()
+    for preset in sys.argv[1:]:
+        assert f"{preset}:weights" not in pins
+        with tempfile.TemporaryDirectory() as folder:
+            pins |= {f"{preset}:{name}": values for name, values in outcome(preset, folder).items()}
+    np.savez_compressed(FILE, **pins)
