@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tf2rl_ports
-from tf2rl_ports.cli import policy, presets, report, scene, status, train
+from tf2rl_ports.cli import policy, presets, report, reproduce, scene, status, train
 from tf2rl_ports.cli.arguments import one_flag_per_binding
 from tf2rl_ports.compute.runtime import own_the_process
 from tf2rl_ports.errors import exit_code_of
@@ -23,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=tf2rl_ports.__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (presets, train, policy, status, report, scene):
+    for module in (presets, train, policy, status, report, reproduce, scene):
         module.add_commands(commands)
     return parser
 

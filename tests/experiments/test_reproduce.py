@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.report import fake_train
+from tests.experiments import fake_train
 from tests.report.folders import read_csv
 from tf2rl_ports import Report, reproduce
 from tf2rl_ports.cli.main import main
