@@ -18,6 +18,7 @@ QUICK = bindings_for(
     num_eval_episodes=2,
     eval_max_steps=100,
     eval_epsilon=0.0,
+    execution="plain",
 )
 
 
@@ -35,7 +36,7 @@ def learn(env, out, *bindings, steps=400, **options):
 
 def touch(port, env, out, *bindings, steps=40, **options):
     """A few updates of a tiny network."""
-    bindings = [*tiny(port), *bindings]
+    bindings = [*tiny(port), f"{port}.execution = 'plain'", *bindings]
     return tf2rl_ports.train(PRESETS[port], env=env, out=out, steps=steps, bindings=bindings, **options)
 
 

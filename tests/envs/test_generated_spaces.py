@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import tf2rl_ports
 from tests.envs.support import assert_export_acts_alike, batch_of, touch
 from tests.support import assert_same_state, saved
-from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.player import Player
+from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl import encoders, layers

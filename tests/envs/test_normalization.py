@@ -3,18 +3,22 @@ import keras
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 import tf2rl_ports
 from tests import odd_envs
 from tests.envs.support import assert_export_acts_alike, learn, odd, touch
 from tests.support import assert_same_state, saved
 from tf2rl_ports.envs.checks import check_api
-from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.make import make_env, protocol_of
 from tf2rl_ports.envs.player import Player
+from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.rewards import RewardNormalizer
-from tf2rl_ports.rl import weights
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.rl import layers, weights
 from tf2rl_ports.rl.encoders import RunningNormalization
+from tf2rl_ports.training.environment import notices_of
 
 READINGS = np.float32([[900], [1100]])
 
@@ -74,8 +78,7 @@ def cleanrl_style():
 @pytest.mark.parametrize("given", [cleanrl_style, cleanrl_style()], ids=["factory", "instance"])
 def test_both_wrappers_and_their_clipping_are_taken_over_and_scores_stay_raw(given):
     env = make_env(given, handling=Handling())
-    assert env.observation_space.reading.normalize and protocol_of(env)["normalize_rewards"]
-    assert check_api(env) == []
+    assert env.observation_space.reading.fields[0].normalize and protocol_of(env)["normalize_rewards"]
     player = Player(env, seed=0)
     assert player.step(int(player.observation[0] > 1000))[1] == 1 and player.observation[0] in (900, 1100)
     assert player.reset() == [(1, 1)]
@@ -83,43 +86,74 @@ def test_both_wrappers_and_their_clipping_are_taken_over_and_scores_stay_raw(giv
         assert abs(given.reset(seed=0)[0][0]) <= 10
 
 
-def test_a_normalising_wrapper_under_an_unknown_one_stays_with_a_warning():
-    def squashed(env):
-        return wrappers.TransformObservation(wrappers.NormalizeObservation(env), np.tanh, None)
-
-    env = make_env(odd("Threshold"), wrappers=[squashed], handling=Handling())
-    (notice,) = check_api(env)
-    assert "NormalizeObservation keeps obs_rms" in notice and "normalize_observations=True" in notice
-    assert abs(env.reset(seed=0)[0][0]) <= 1
-
-
-class Bonus(gym.Wrapper):
-    visits = 0
-
-    def reset(self, **options):
-        self.steps = 0
-        return self.env.reset(**options)
-
+class Passing(gym.Wrapper):
     def step(self, action):
-        self.visits, self.steps = self.visits + 1, self.steps + 1
         return self.env.step(action)
 
 
-class SavedBonus(Bonus):
-    def carried_state(self):
-        return {"visits": self.visits}
-
-    def restore_carried_state(self, state):
-        self.visits = state["visits"]
+class Bonus(gym.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward + 0.1, *rest
 
 
-def test_a_wrapper_whose_state_is_lost_is_named_and_the_advice_works():
-    (notice,) = check_api(make_env(odd("Plain"), wrappers=[Bonus]))
-    assert "Bonus keeps visits from" in notice and "lost when the run resumes" in notice
-    assert check_api(make_env(odd("Plain"), wrappers=[SavedBonus])) == []
-    one, other = (Player(make_env(odd("Threshold"), wrappers=[SavedBonus]), seed) for seed in (0, 1))
-    one.step(0), one.reset()
-    assert other.restore(one.state()) and other.env.visits == 1
+class Doubling(gym.Wrapper):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        observation *= 2
+        return observation, *rest
+
+
+def squashed(env):
+    return wrappers.TransformObservation(env, np.tanh, None)
+
+
+@pytest.mark.parametrize("in_settings", [False, True])
+@pytest.mark.parametrize(
+    ("normalizer", "harmless", "changing"),
+    [
+        (wrappers.NormalizeReward, Doubling, Bonus),
+        (wrappers.NormalizeObservation, Bonus, Doubling),
+        (wrappers.NormalizeObservation, Passing, squashed),
+    ],
+)
+def test_a_wrapper_that_changes_a_normalisers_output_is_refused(normalizer, harmless, changing, in_settings):
+    def made(wrap, rules=3):
+        inner, outer = (lambda env: env, [wrap]) if in_settings else (wrap, [])
+        return make_env(
+            lambda: inner(normalizer(odd_envs.Cue())), wrappers=outer, handling=Handling(rules=rules)
+        )
+
+    assert len(check_api(made(harmless))) == len(check_api(made(changing, rules=2))) == 2
+    with pytest.raises(BadInput, match=f"changes the output of {normalizer.__name__}"):
+        check_api(made(changing))
+
+
+def test_state_that_does_not_reach_everywhere_is_named():
+    class Centred(gym.ObservationWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.moments = wrappers.utils.RunningMeanStd(shape=(2,))
+
+        def observation(self, observation):
+            self.moments.update(observation[None])
+            return observation - self.moments.mean
+
+    lost, afresh = notices_of(make_env(odd("Plain"), wrappers=[Centred]), "dqn")
+    assert "Centred keeps moments" in lost and "dqn.normalize_observations" in afresh
+
+
+def test_flags_are_not_standardised_except_in_a_run_that_was_stored_so():
+    source = Dict(a=MultiBinary(2), b=Box(0, 1, (2,), np.int8), c=Discrete(2), d=Box(0, 1, (1,)))
+    env = wrappers.TransformObservation(odd_envs.Cue(), None, source)
+    spaces = Spaces.of(make_env(lambda: env, handling=Handling(normalize_observations=True)))
+    stored = spaces.state()
+    reading = stored["observation"]["reading"]
+    reading.update(normalize=True, fields=[field[:4] for field in reading["fields"]])
+    batch = np.float32([[1, 0, 1, 0, 0, 0], [0, 1, 0, 1, 1, 1]])
+    for space, flags in ((spaces.observation, [1, 0]), (Spaces.from_state(stored).observation, [1, -1])):
+        features = keras.Model(*layers.observation_input(space))(batch, training=True)
+        np.testing.assert_allclose(features[0], [*flags, *flags, 1, 0, -1], atol=1e-6)
 
 
 def test_rewards_are_divided_by_the_deviation_of_all_workers_returns():

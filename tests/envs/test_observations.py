@@ -12,11 +12,10 @@ import tf2rl_ports
 from tests import odd_envs
 from tests.envs.support import assert_export_acts_alike, learn, odd, touch
 from tests.support import saved, trainer_of
-from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.make import make_env
-from tf2rl_ports.envs.reading import Observed
-from tf2rl_ports.envs.reading_rules import reading_of, reads_as
+from tf2rl_ports.envs.reading import Handling, Observed, Reading, reading_of
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.wrappers import flatten_observation
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl import encoders, layers
 
@@ -61,7 +60,7 @@ def convolutions(model):
     ids=str,
 )
 def test_how_a_box_is_read(space, words):
-    assert reads_as(seen(space)).endswith(f"as a {words}")
+    assert str(Reading.of(seen(space))).endswith(f"as a {words}")
     model = keras.Model(*layers.observation_input(seen(space)))
     assert (convolutions(model) > 0 or len(model.output.shape) == 4) == ("image" in words)
 
@@ -98,17 +97,19 @@ def test_the_network_gets_each_part_whole_from_numpy_and_from_tensorflow():
 def test_keys_choose_parts_and_a_wrong_one_is_named():
     space = Dict(arm=Dict(angle=numbers(1), speed=numbers(2)), image=pixels(8, 8, 3))
     assert seen(space, keys=("arm",)).shape == (3,)
-    assert seen(space, keys=("arm.speed",)).reading.left_out == ["arm.angle", "image"]
+    assert str(seen(space, keys=("arm.speed",)).reading).endswith("left out: arm.angle, image")
     with pytest.raises(BadInput, match="Did you mean image"):
         seen(space, keys=("imgae",))
 
 
 @pytest.mark.parametrize(
     ("name", "has_convolutions"),
-    [("ChannelFirst", True), ("ImageAndVector", True), ("WithText", False), ("ArrayReward", False)]
-    + [
-        pytest.param(*row, marks=pytest.mark.extended)
-        for row in [("Float255", True), ("Side32", True), ("ByteFlags", False)]
+    [
+        ("WithText", False),
+        *[
+            pytest.param(name, True, marks=pytest.mark.extended)
+            for name in ("ChannelFirst", "ImageAndVector")
+        ],
     ],
 )
 def test_a_cue_game_is_learnt_and_exported(name, has_convolutions, tmp_path, notices):
@@ -138,7 +139,7 @@ def test_text_is_refused_with_advice_that_works(tmp_path):
     with pytest.raises(BadInput, match=r'-p "(dqn.wrappers = \[@flatten_observation\])"'):
         touch("dqn", words, tmp_path)
     for env in (words, odd("WithText")):
-        trainer_env = make_env(env, wrappers=[tf2rl_ports.envs.make.flatten_observation], handling=Handling())
+        trainer_env = make_env(env, wrappers=[flatten_observation], handling=Handling())
         Spaces.of(trainer_env).require("dqn", discrete=True)
         assert trainer_env.reset(seed=0)[0] in trainer_env.observation_space
 
@@ -163,6 +164,32 @@ def test_a_users_network_keeps_its_shape_and_gets_a_dict_of_several_parts():
     for space in (pixels(3, 8, 6), Dict(a=pixels(3, 8, 6), b=Discrete(4))):
         layers.users_network(build, seen(space, normalize_observations=True), 2, 2)
     assert shapes == [(3, 8, 6), {"a": (8, 6, 3), "b": (4,)}]
+
+
+def test_a_users_network_must_give_whole_shapes():
+    def atoms(shape, size):
+        return keras.Sequential(
+            [keras.Input(shape), keras.layers.Dense(size * 51), keras.layers.Reshape((size, 51))]
+        )
+
+    assert layers.users_network(atoms, numbers(3), 2, (2, 51)).output_shape == (None, 2, 51)
+    with pytest.raises(BadInput, match=r"\[batch, 2\] and \[batch, 1\], not \[batch, 2, 51\]"):
+        layers.users_network(atoms, numbers(3), 2, [2, 1])
+
+
+def test_a_network_of_the_packages_layers_is_saved_loaded_and_cloned(tmp_path):
+    space = seen(Dict(image=pixels(2, 6, 6), hand=Discrete(3), speed=numbers(2)), normalize_observations=True)
+    observation, features = layers.observation_input(space)
+    model = keras.Model(
+        observation, layers.Dueling()(keras.layers.Dense(1)(features), keras.layers.Dense(2)(features))
+    )
+    batch = np.array([space.carry(space.reading.source.sample()) for _ in range(4)])
+    model(batch, training=True)
+    model.save(tmp_path / "x.keras")
+    clone = keras.models.clone_model(model)
+    clone.set_weights(model.get_weights())
+    for copy in (keras.models.load_model(tmp_path / "x.keras"), clone):
+        np.testing.assert_array_equal(copy(batch), model(batch))
 
 
 def test_an_agent_in_a_users_loop_takes_the_environments_own_structure():

@@ -28,6 +28,38 @@ def test_a_simulator_resumes_exactly_in_a_later_episode(name):
     np.testing.assert_equal(advance(resumed, actions[155:]), advance(unbroken, actions[155:]))
 
 
+class Curriculum(gym.Wrapper):
+    """Each episode lasts a step longer than the one before."""
+
+    level = 0
+
+    def __init__(self, env, table=0):
+        super().__init__(env)
+        self.visits = dict.fromkeys(range(table), 0)
+
+    def reset(self, **options):
+        self.level, self.steps = self.level + 1, 0
+        return self.env.reset(**options)
+
+    def step(self, action):
+        self.steps += 1
+        self.visits[self.steps] = self.visits.get(self.steps, 0) + 1
+        return self.env.step(action)[0], self.visits[self.steps], self.steps == self.level, False, {}
+
+
+@pytest.mark.parametrize("table", [0, 200])
+@pytest.mark.parametrize("as_instance", [False, True])
+@pytest.mark.parametrize("steps", [0, 12, 30])
+def test_a_wrappers_plain_attributes_survive_a_resume(steps, as_instance, table):
+    def build():
+        return Curriculum(gym.make("Pendulum-v1"), table)
+
+    unbroken, resumed = (Player(make_env(build() if as_instance else build), seed) for seed in (1, 2))
+    advance(unbroken, [[0]] * steps)
+    assert resumed.restore(unbroken.state())
+    np.testing.assert_equal(advance(resumed, [[1]] * 20), advance(unbroken, [[1]] * 20))
+
+
 def test_an_unrepeatable_environment_starts_a_new_episode_and_says_so(notices):
     player = Player(Unrepeatable(), seed=0)
     advance(player, [0, 0])

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator
 
 from tf2rl_ports.config.parts import leaves
 from tf2rl_ports.config.settings import CommonSettings, free, used_only
-from tf2rl_ports.envs.handling import Handling, Layout
 from tf2rl_ports.envs.names import atari_roms
+from tf2rl_ports.envs.reading import Handling, Layout
 from tf2rl_ports.quantities import Positive
 
 
@@ -42,8 +42,8 @@ class EnvSettings(CommonSettings):
     """Whether the network standardises observations by running statistics."""
     normalize_rewards: bool = False
     """Whether rewards are divided, for learning, by the running deviation of the discounted return."""
-    observation_rules: Literal[1, 2] = free(2)
-    """How 'auto' reads observations. A stored run that does not record it keeps 1, the first rules."""
+    observation_rules: Literal[1, 2, 3] = free(3)
+    """The edition of the rules by which observations are read. A stored run keeps its own."""
 
     def unused(self) -> dict[str, str]:
         return super().unused() | used_only(

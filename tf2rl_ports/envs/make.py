@@ -1,5 +1,6 @@
 """Builds an environment from its name, and says what to change when that cannot be done."""
 
+import dataclasses
 import importlib
 import importlib.metadata
 import inspect
@@ -12,39 +13,25 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from tf2rl_ports.envs.atari import Atari
-from tf2rl_ports.envs.checks import check_api
-from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.names import atari_roms, canonical_name, known_names, registered_name
-from tf2rl_ports.envs.normalizers import take_over_normalizers
-from tf2rl_ports.envs.reading import ReadObservation
-from tf2rl_ports.envs.reading_rules import reading_of
+from tf2rl_ports.envs.normalizers import without_normalizers
+from tf2rl_ports.envs.reading import Handling, ReadObservation, reading_of
 from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored, layers_of
-from tf2rl_ports.envs.sharing import Lease, Source, borrow, drawing
+from tf2rl_ports.envs.sharing import Lease, borrow, drawing, open_env
 from tf2rl_ports.envs.stages import deepmind_atari
-from tf2rl_ports.envs.wrappers import flatten_observation
 from tf2rl_ports.errors import BadInput, did_you_mean, missing_extra
 from tf2rl_ports.user_code import objects
 from tf2rl_ports.user_code.modules import import_user_module
 from tf2rl_ports.user_code.tracebacks import users_error
 
-__all__ = [
-    "DEFAULT_EPISODE_LIMIT",
-    "check_api",
-    "flatten_observation",
-    "make_env",
-    "protocol_of",
-    "with_reading",
-]
-
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPISODE_LIMIT = 100_000
 """For environments with no limit of their own: loops that finish their last episode must end."""
-
-_sources: dict[tuple[int, str], Source] = {}
 
 
 def make_env(
@@ -61,19 +48,22 @@ def make_env(
     environment gets `options`. With `handling`, observations come as the one array that an agent sees."""
     found = _find(name) if isinstance(name, str) else name
     kwargs = {**(options or {}), **(handling.kwargs if handling else {})}
+    rules = handling.rules if handling else 1
     if isinstance(found, str):
         if handling and handling.kwargs:
             raise BadInput("env_kwargs does not apply to Atari games, which the setting `atari` sets up.")
-        env = atari(found)
-        if max_episode_steps:
-            env = gym.wrappers.TimeLimit(env, max_episode_steps)
+        env, taken = TimeLimit(atari(found), max_episode_steps) if max_episode_steps else atari(found), []
     else:
-        env, handling = _own_env(found, max_episode_steps, render, kwargs, handling)
+        env, taken = _own_env(found, max_episode_steps, render, kwargs, rules)
     try:
-        for wrap in wrappers:
+        # Normalisers go back on top for now, since `wrappers` were written for their output.
+        for wrap in [*taken, *wrappers] if rules > 2 else wrappers:
             env = _wrapped(env, wrap)
-        if handling and handling.rules > 1:
-            env, handling = take_over_normalizers(env, handling)
+        env, more = without_normalizers(env, rules)
+        if handling and NormalizeObservation in taken + more:
+            handling = dataclasses.replace(handling, normalize_observations=True)
+        if handling and NormalizeReward in taken + more:
+            handling = dataclasses.replace(handling, normalize_rewards=True)
         return with_reading(env, handling) if handling else env
     except BaseException:
         env.close()
@@ -168,14 +158,12 @@ def _register_plugins(name: str) -> None:
 
 
 def _own_env(
-    found: Any, max_episode_steps: int | None, render: bool, kwargs: dict[str, Any], handling: Handling | None
-) -> tuple[gym.Env, Handling | None]:
-    """Any but an Atari game. Normalising wrappers go before the score is kept, so that it is the raw one."""
+    found: Any, limit: int | None, render: bool, kwargs: dict[str, Any], rules: int
+) -> tuple[gym.Env, list[Any]]:
+    """Any but an Atari game, and the normalisers that were taken out of it so that its score is the raw one."""
     spec = found if isinstance(found, EnvSpec) else None
     if spec:
-        max_episode_steps = (
-            max_episode_steps or kwargs.pop("max_episode_steps", None) or spec.max_episode_steps
-        )
+        limit = limit or kwargs.pop("max_episode_steps", None) or spec.max_episode_steps
     if isinstance(found, gym.Env):
         if kwargs:
             raise BadInput("env_kwargs cannot apply to an environment that is built already. Pass its class.")
@@ -183,20 +171,16 @@ def _own_env(
     elif spec and str(spec.entry_point).startswith(("gymnasium.", "tf2rl_ports.")):
         env = _build(found, render, kwargs)
     else:
-        source = _sources.setdefault((id(found), repr(kwargs)), Source(found))
-        env = source.open(lambda: _build(found, render, kwargs))
+        env = open_env((id(found), repr(kwargs)), lambda: _build(found, render, kwargs))
     simulated = env.simulated if isinstance(env, Lease) else env
-    if handling and handling.rules > 1:
-        bare, handling = take_over_normalizers(simulated, handling)
-        env = env.through(bare) if isinstance(env, Lease) else bare
-    limit = max_episode_steps or _time_limit(simulated) or DEFAULT_EPISODE_LIMIT
-    return Scored(gym.wrappers.TimeLimit(drawing(env) if render else env, limit)), handling
+    bare, taken = without_normalizers(simulated, rules)
+    env = env.through(bare) if isinstance(env, Lease) else bare
+    limit = limit or _time_limit(simulated) or DEFAULT_EPISODE_LIMIT
+    return Scored(TimeLimit(drawing(env) if render else env, limit)), taken
 
 
 def _time_limit(env: gym.Env) -> int | None:
-    limits = [
-        layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)
-    ]
+    limits = [layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, TimeLimit)]
     return min(limits, default=None)
 
 

@@ -4,17 +4,17 @@ Their statistics would be each worker's own, be lost with the process, and go on
 """
 
 import copy
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from tf2rl_ports.envs.handling import Handling
-from tf2rl_ports.envs.score import layers_of
+from tf2rl_ports.envs.score import is_users, layers_of
+from tf2rl_ports.errors import BadInput
 
+_NORMALIZERS: Any = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
+"""In the order of their values in a step's result."""
 _REARRANGING = (
     wrappers.FlattenObservation,
     wrappers.ReshapeObservation,
@@ -24,65 +24,87 @@ _REARRANGING = (
     wrappers.DtypeObservation,
 )
 """Wrappers that may as well come before normalising as after it."""
+_CLIPPING = (wrappers.TransformObservation, wrappers.TransformReward, wrappers.ClipReward)
 _PROBES = (-1e6, -1.0, -0.25, 0.0, 0.5, 1.0, 1e6)
 
 
-def take_over_normalizers(env: gym.Env, handling: Handling) -> tuple[gym.Env, Handling]:
-    """A wrapper stays if one above it works on its output in an unknown way. One that only clips goes with it."""
+def without_normalizers(env: gym.Env, rules: int) -> tuple[gym.Env, list[Any]]:
+    """Also returns the classes that were taken out. A wrapper above them that only clips goes with them.
+
+    One that changes their output in another way is refused; under older `rules` they stay in place."""
     layers: list[Any] = list(layers_of(env))
-    observations = _removable(
-        layers, wrappers.NormalizeObservation, _changes_observations, _clips_observations
+    removed: set[int] = set()
+    for kind in _NORMALIZERS if rules > 1 else ():
+        found = {
+            index for index, each in enumerate(layers) if type(each) is kind and each.update_running_mean
+        }
+        above = {index for index in range(max(found, default=0)) if _changes(layers[index], kind)} - found
+        unknown = [layers[index] for index in above if not _only_clips(layers[index])]
+        if not unknown:
+            removed |= found | above
+        elif rules > 2:
+            raise _refusal(unknown[0], kind)
+    lowest = max(removed, default=-1)
+    env, taken = layers[lowest + 1], []
+    for index in range(lowest, -1, -1):
+        if index not in removed:
+            # A copy, since the chain may be the user's own object.
+            layer = copy.copy(layers[index])
+            layer.env = env
+            env = _Unchanging(layer, list(taken)) if rules > 2 and is_users(layer) else layer
+        elif type(layers[index]) in _NORMALIZERS:
+            taken.append(type(layers[index]))
+    return env, taken
+
+
+class _Unchanging(gym.Wrapper):
+    """Around a user's wrapper that stood above normalisers. Only its steps show whether it changes their output."""
+
+    def __init__(self, wrapper: gym.Wrapper, normalizers: list[Any]) -> None:
+        super().__init__(wrapper)
+        self._normalizers = normalizers
+        wrapper.env = self._beneath = _Recording(wrapper.env)
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        for kind, given, passed_on in zip(_NORMALIZERS, self._beneath.latest, result, strict=False):
+            if kind in self._normalizers and not np.array_equal(given, passed_on, equal_nan=True):
+                raise _refusal(self.env, kind)
+        return result
+
+
+class _Recording(gym.Wrapper):
+    latest: tuple[Any, ...] = ()
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.latest = copy.deepcopy(result[:2])
+        return result
+
+
+def _refusal(layer: gym.Env, kind: type) -> BadInput:
+    return BadInput(
+        f"{type(layer).__name__} changes the output of {kind.__name__}. The run does that wrapper's work itself, to "
+        f"save its statistics, and does it last. Put {kind.__name__} above {type(layer).__name__}, or leave it out."
     )
-    rewards = _removable(layers, wrappers.NormalizeReward, _changes_rewards, _clips_rewards)
-    if removed := {*observations, *rewards}:
-        env = layers[max(removed) + 1]
-        for index in reversed(range(max(removed))):
-            if index not in removed:
-                # A copy, since the chain may be the user's own object.
-                inner, env = env, copy.copy(layers[index])
-                env.env = inner  # type: ignore[attr-defined]
-    return env, dataclasses.replace(
-        handling,
-        normalize_observations=handling.normalize_observations or bool(observations),
-        normalize_rewards=handling.normalize_rewards or bool(rewards),
-    )
 
 
-def _removable(
-    layers: list[Any], kind: Any, changes: Callable[[Any], bool], clips: Callable[[Any], bool]
-) -> list[int]:
-    found = [index for index, layer in enumerate(layers) if type(layer) is kind and layer.update_running_mean]
-    above = [index for index in range(max(found, default=0)) if index not in found and changes(layers[index])]
-    return [*above, *found] if all(clips(layers[index]) for index in above) else []
+def _changes(layer: gym.Wrapper, kind: type) -> bool:
+    if kind is wrappers.NormalizeReward:
+        return isinstance(layer, gym.RewardWrapper)
+    return changes_observations(layer) and not isinstance(layer, _REARRANGING)
 
 
-def _changes_observations(layer: gym.Wrapper) -> bool:
-    changes = (
-        isinstance(layer, gym.ObservationWrapper) or layer.observation_space != layer.env.observation_space
-    )
-    return changes and not isinstance(layer, _REARRANGING)
+def changes_observations(layer: gym.Wrapper) -> bool:
+    return isinstance(layer, gym.ObservationWrapper) or layer.observation_space != layer.env.observation_space
 
 
-def _changes_rewards(layer: gym.Wrapper) -> bool:
-    return isinstance(layer, gym.RewardWrapper)
-
-
-def _clips_observations(layer: Any) -> bool:
-    shape = layer.env.observation_space.shape
-    return type(layer) is wrappers.TransformObservation and _is_clip(layer.func, shape)
-
-
-def _clips_rewards(layer: Any) -> bool:
-    return type(layer) in (wrappers.TransformReward, wrappers.ClipReward) and _is_clip(layer.func, ())
-
-
-def _is_clip(function: Callable[[Any], Any], shape: tuple[int, ...] | None) -> bool:
+def _only_clips(layer: Any) -> bool:
     """Whether it changes nothing but values beyond a limit of at least 1."""
-    if shape is None:
+    shape = () if isinstance(layer, gym.RewardWrapper) else layer.env.observation_space.shape
+    if type(layer) not in _CLIPPING or shape is None:
         return False
     given = np.array([np.full(shape, value, np.float32) for value in _PROBES])
-    results = [np.asarray(function(each)) for each in given]
-    if any(result.shape != shape for result in results):
-        return False
+    results = [np.asarray(layer.func(each)) for each in given]
     low, high = results[0].min(), results[-1].max()
     return bool(low <= -1 and high >= 1 and np.array_equal(results, np.clip(given, low, high)))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.envs.reading import fitted
+from tf2rl_ports.envs.carryover import Carryover
+from tf2rl_ports.envs.reading import checked_copy
 from tf2rl_ports.envs.replay_limit import TooSlow, in_time
 from tf2rl_ports.envs.score import Scored, as_number, layers_of
 from tf2rl_ports.envs.spaces import Spaces
@@ -16,6 +17,8 @@ from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
+
+_ITEMS_COPIED_PER_STEP = 10
 
 
 class Game(NamedTuple):
@@ -29,7 +32,7 @@ class Player:
     """Starts a game at once. `step` takes an agent's action (see `Spaces`); call `reset` when an episode ends.
 
     Simulators cannot be saved exactly in mid-game. So the state is what a reset depends on (the random stream,
-    and whatever a layer offers as `carried_state()`) from before the game began, and every action since.
+    and the `Carryover`) from before the game began, and every action since.
     """
 
     def __init__(self, env: gym.Env, seed: int) -> None:
@@ -37,9 +40,7 @@ class Player:
             env = Scored(env)
         self.env, self.spaces = env, Spaces.of(env)
         self._scored = next(layer for layer in layers_of(env) if isinstance(layer, Scored))
-        self._carriers: list[Any] = [
-            layer for layer in layers_of(env) if hasattr(type(layer), "carried_state")
-        ]
+        self._carryover = Carryover(env)
         self._box = isinstance(self.spaces.observation, gym.spaces.Box)
         self.restart(seed)
 
@@ -64,9 +65,11 @@ class Player:
 
     def reset(self) -> list[Game]:
         """Begins the next episode. Returns the game that has ended, or none if only a life was lost."""
-        origin, steps = self._origin(seed=None), self._scored.steps
+        # A wrapper's large table is not copied at every reset: the journal then spans several games.
+        is_due = len(self._actions) >= self._carryover.size // _ITEMS_COPIED_PER_STEP
+        origin, steps = self._origin(seed=None) if is_due else None, self._scored.steps
         self._observe(*self.env.reset())
-        if self._scored.steps_at_reset == steps:
+        if origin and self._scored.steps_at_reset == steps:
             self._begin_journal(origin)
         else:
             self._resets.append(len(self._actions))
@@ -115,8 +118,7 @@ class Player:
         origin, resets = state["origin"], set(state["resets"])
         if origin["rng"] is not None:
             self.env.unwrapped.np_random.bit_generator.state = origin["rng"]
-        for layer, carried in zip(self._carriers, origin["carried"], strict=True):
-            layer.restore_carried_state(carried)
+        self._carryover.restore(origin["carried"])
         self._begin_journal(origin)
         self._observe(*self.env.reset(seed=origin["seed"]))
         for count, action in enumerate(in_time(state["actions"]), start=1):
@@ -133,7 +135,7 @@ class Player:
         return {
             "seed": seed,
             "rng": rng.bit_generator.state if isinstance(rng, np.random.Generator) else None,
-            "carried": [layer.carried_state() for layer in self._carriers],
+            "carried": self._carryover.state(),
         }
 
     def _begin_journal(self, origin: State) -> None:
@@ -143,7 +145,7 @@ class Player:
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> None:
         if self._box:
-            observation = fitted(observation, self.spaces.observation, self.spaces.observation.dtype)
+            observation = checked_copy(observation, self.spaces.observation, self.spaces.observation.dtype)
         self.observation, self.info = observation, info
 
     def _fingerprint(self) -> int:

@@ -5,8 +5,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.atari import emulator
-from tf2rl_ports.envs.screens import Conversion
-from tf2rl_ports.envs.stages import FrameStack, RallyEpisodes
+from tf2rl_ports.envs.stages import Conversion, FrameStack, RallyEpisodes
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Count, Fraction
 

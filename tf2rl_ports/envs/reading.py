@@ -3,40 +3,56 @@
 With one array, replays, rollouts and transports need not know of structure. `rl.encoders` unpacks it.
 """
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from tf2rl_ports.envs.stored_spaces import Path, describe, leaves, name_of, part_at, rebuild
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, describe, leaves, name_of, part_at, rebuild
+from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean
 from tf2rl_ports.state import State
 
+Layout = Literal["auto", "flat", "channels_first", "channels_last"]
 
-class BadObservation(RunFailure):
-    """An observation that does not fit its space."""
+_LARGE_SIDE = 32
+_BRIGHTEST = 65_535
+"""A bound beyond this stands for no bound, and says nothing of an image's range."""
 
 
-def fitted(value: Any, space: Any, dtype: Any) -> np.ndarray:
+@dataclass(frozen=True)
+class Handling:
+    """The fields of `EnvSettings`, in a form that a worker process can be handed."""
+
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    keys: tuple[str, ...] | None = None
+    layout: Layout = "auto"
+    scale: float | None = None
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    rules: int = 3
+
+
+def checked_copy(value: Any, space: Any, dtype: Any) -> np.ndarray:
     """A copy, since an environment may reuse its buffer, in a type that loses nothing."""
     array = np.array(value, order="C")
     if array.shape != space.shape:
-        raise BadObservation(f"The environment gave an observation of shape {array.shape} for {space}.")
+        raise RunFailure(f"The environment gave an observation of shape {array.shape} for {space}.")
     if array.dtype != dtype:
         with np.errstate(invalid="ignore"):
             given, array = array, array.astype(dtype)
         if dtype == np.uint8 and (array != given).any():
-            raise BadObservation(
+            raise RunFailure(
                 f"The environment gave {given.dtype} values from {given.min():g} to {given.max():g}, which do not "
                 f"fit its space, {space}. Declare the type and the range that it really gives."
             )
     if dtype == np.float32 and np.count_nonzero(np.isfinite(array)) < array.size:
-        raise BadObservation("The environment gave an observation with NaN or infinity in it.")
+        raise RunFailure("The environment gave an observation with NaN or infinity in it.")
     return array
 
 
@@ -51,6 +67,7 @@ class Field:
     scale: float = 1.0
     axes: tuple[int, int] | None = None
     """Those of height and width. All others become channels."""
+    normalize: bool = False
 
     @property
     def name(self) -> str:
@@ -58,7 +75,7 @@ class Field:
 
     @property
     def size(self) -> int:
-        return math.prod(self.space.shape)
+        return math.prod(self.space.shape or ())
 
     @cached_property
     def choices(self) -> list[int]:
@@ -69,23 +86,23 @@ class Field:
     def stored(self, value: Any) -> np.ndarray:
         """Choices are counted from 0."""
         if not self.choices:
-            return fitted(value, self.space, np.dtype(self.dtype))
-        numbers = fitted(np.subtract(value, self.space.start), self.space, np.float32)
+            return checked_copy(value, self.space, np.dtype(self.dtype))
+        numbers = checked_copy(np.subtract(value, self.space.start), self.space, np.float32)
         if ((numbers < 0) | (numbers.ravel() >= self.choices).reshape(numbers.shape)).any():
-            raise BadObservation(f"The environment gave {value} for {self.space}.")
+            raise RunFailure(f"The environment gave {value} for {self.space}.")
         return numbers
 
     def __str__(self) -> str:
         if self.choices:
             return f"{self.space}, one-hot"
-        shape = "x".join(map(str, self.space.shape)) or "1"
+        shape = "x".join(map(str, self.space.shape or ())) or "1"
         kind = "vector"
         if self.axes:
             height, width = (self.space.shape[axis] for axis in self.axes)
             channels = self.size // (height * width)
-            kind = f"{height}x{width} image of {channels} channel{'s' * (channels != 1)}"
+            kind = f"{height}x{width} image of {channels} channel{'' if channels == 1 else 's'}"
         scaling = "" if self.scale == 1 else f", divided by {1 / self.scale:g}"
-        return f"{shape} {self.space.dtype} as a {kind}{scaling}"
+        return f"{shape} {self.space.dtype} as a {kind}{scaling}{', normalised' if self.normalize else ''}"
 
 
 @dataclass(frozen=True)
@@ -93,9 +110,18 @@ class Reading:
     source: Any
     """The environment's own observation space."""
     fields: tuple[Field, ...]
-    normalize: bool = False
     chosen_scale: bool = False
     """Whether the scale is the user's, and so applies to a network of their own as well."""
+
+    @classmethod
+    def of(cls, space: Any) -> "Reading":
+        """For the space that an agent sees. In a plain Box, bytes are divided by 255, and only a large array with
+        its channels last is an image."""
+        if isinstance(space, Observed):
+            return space.reading
+        axes = (0, 1) if len(space.shape or ()) == 3 and min(space.shape[:2]) >= _LARGE_SIDE else None
+        dtype, scale = ("uint8", 1 / 255) if space.dtype == np.uint8 else ("float32", 1.0)
+        return cls(space, (Field((), space, dtype, scale, axes),))
 
     @property
     def packs(self) -> bool:
@@ -103,78 +129,68 @@ class Reading:
         return not (isinstance(self.source, Box) and self.source.shape)
 
     @property
-    def in_bytes(self) -> bool:
-        """Whether the packed array is uint8, with four bytes for each float, so that pixels take one."""
-        return any(field.dtype == "uint8" for field in self.fields)
-
-    @property
-    def left_out(self) -> list[str]:
-        read = {field.path for field in self.fields}
-        return [name_of(path) for path, _ in leaves(self.source) if path not in read]
+    def dtype(self) -> Any:
+        """Of the packed array. With pixels in it, it is uint8, and each float takes four bytes."""
+        return np.uint8 if any(field.dtype == "uint8" for field in self.fields) else np.float32
 
     def width_of(self, field: Field) -> int:
         """In the packed array."""
-        return field.size * (4 if self.in_bytes and field.dtype == "float32" else 1)
+        return field.size * np.dtype(field.dtype).itemsize // np.dtype(self.dtype).itemsize
 
     def pack(self, observation: Any) -> np.ndarray:
         try:
             parts = [part_at(observation, field.path) for field in self.fields]
         except (LookupError, TypeError) as error:
             names = ", ".join(field.name for field in self.fields)
-            raise BadObservation(f"The observation lacks one of its parts: {names}.") from error
+            raise RunFailure(f"The observation lacks one of its parts: {names}.") from error
         return self.pack_parts(parts)
 
     def pack_parts(self, parts: Sequence[Any]) -> np.ndarray:
         arrays = [field.stored(part) for field, part in zip(self.fields, parts, strict=True)]
-        if not self.packs:
-            return arrays[0]
-        return np.concatenate(
-            [array.ravel().view(np.uint8 if self.in_bytes else np.float32) for array in arrays]
-        )
+        return np.concatenate([each.ravel().view(self.dtype) for each in arrays]) if self.packs else arrays[0]
+
+    def __str__(self) -> str:
+        parts = [f"{field.name}: {field}" if field.path else str(field) for field in self.fields]
+        read = {field.path for field in self.fields}
+        if left_out := [name_of(path) for path, _ in leaves(self.source) if path not in read]:
+            parts.append(f"left out: {', '.join(left_out)}")
+        return "; ".join(parts)
 
     def state(self) -> State:
-        fields = [[field.path, field.dtype, field.scale, field.axes] for field in self.fields]
-        flags = {"normalize": self.normalize, "chosen_scale": self.chosen_scale}
-        return {"source": describe(self.source), "fields": fields, **flags}
+        fields = [[each.path, each.dtype, each.scale, each.axes, each.normalize] for each in self.fields]
+        return {"source": describe(self.source), "fields": fields, "chosen_scale": self.chosen_scale}
 
     @classmethod
     def from_state(cls, state: State) -> "Reading":
-        source = rebuild(state["source"])
-        fields = tuple(
-            Field(tuple(path), part_at(source, path), dtype, scale, axes and tuple(axes))
-            for path, dtype, scale, axes in state["fields"]
-        )
-        return cls(source, fields, state["normalize"], state["chosen_scale"])
+        source, fields = rebuild(state["source"]), []
+        for path, dtype, scale, axes, *own in state["fields"]:
+            field = Field(tuple(path), part_at(source, path), dtype, scale, axes and tuple(axes))
+            # Release 0.2 stored one flag for all parts.
+            normalize = own[0] if own else state["normalize"] and not field.choices
+            fields.append(dataclasses.replace(field, normalize=normalize))
+        return cls(source, tuple(fields), state["chosen_scale"])
 
 
 class Observed(Box):
     """The space of the array that carries an observation, with the `reading` that a network needs for it."""
 
     def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        dtype: Any = np.uint8 if reading.in_bytes else np.float32
+        self.reading, dtype, source = reading, reading.dtype, reading.source
         if reading.packs:
-            width = sum(map(reading.width_of, reading.fields))
-            low, high = (0, 255) if reading.in_bytes else (-np.inf, np.inf)
-            super().__init__(low, high, (width,), dtype)
+            low, high = (0, 255) if dtype == np.uint8 else (-np.inf, np.inf)
+            super().__init__(low, high, (sum(map(reading.width_of, reading.fields)),), dtype)
         else:
             with np.errstate(over="ignore"):
-                super().__init__(
-                    reading.source.low.astype(dtype), reading.source.high.astype(dtype), dtype=dtype
-                )
+                super().__init__(source.low.astype(dtype), source.high.astype(dtype), dtype=dtype)
 
     def carry(self, observation: Any) -> np.ndarray:
         """The array for one of the environment's observations. One that is packed already stays as it is."""
-        is_array = isinstance(observation, np.ndarray)
-        if (
-            is_array
-            and self.reading.packs
-            and (observation.shape, observation.dtype) == (self.shape, self.dtype)
-        ):
+        fits = isinstance(observation, np.ndarray) and observation.shape == self.shape
+        if fits and self.reading.packs and observation.dtype == self.dtype:
             return observation
         try:
             return self.reading.pack(observation)
-        except (BadObservation, ValueError, TypeError) as error:
+        except (RunFailure, ValueError, TypeError) as error:
             raise BadInput(f"That is not one observation of {self.reading.source}. {error}") from error
 
     def carry_batch(self, batch: Any) -> np.ndarray:
@@ -192,3 +208,69 @@ class ReadObservation(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> np.ndarray:
         return self.reading.pack(observation)
+
+
+def reading_of(space: gym.Space, handling: Handling) -> Reading | None:
+    """None for a Box that `Reading.of` reads rightly without being told, and for a space with no numbers in it."""
+    parts = _chosen_parts(space, handling.keys)
+    if handling.rules > 2:
+        # By name, so that the order in which a Dict lists its parts means nothing.
+        parts.sort(key=lambda part: [f"{key:020}" if type(key) is int else str(key) for key in part[0]])
+    reading = Reading(space, tuple(_field(*part, handling) for part in parts), handling.scale is not None)
+    return reading if parts and (reading.packs or reading != Reading.of(space)) else None
+
+
+def _chosen_parts(space: gym.Space, keys: tuple[str, ...] | None) -> list[tuple[Path, Any]]:
+    parts = [(path, part) for path, part in leaves(space) if isinstance(part, NUMERIC) and all(part.shape)]
+    names = [name_of(path) for path, _ in parts if path]
+    for key in keys or ():
+        if not any(_is_within(name, key) for name in names):
+            known = f"It has {', '.join(names)}." if names else f"It is {space}."
+            raise BadInput(
+                f"observation_keys: the observation has no array or choice {key!r}.{did_you_mean(key, names)} {known}"
+            )
+    return [part for part in parts if not keys or any(_is_within(name_of(part[0]), key) for key in keys)]
+
+
+def _is_within(name: str, key: str) -> bool:
+    return name == key or name.startswith(f"{key}.")
+
+
+def _field(path: Path, space: Any, handling: Handling) -> Field:
+    if not isinstance(space, Box | MultiBinary):
+        return Field(path, space)
+    box = space if isinstance(space, Box) else Box(0, 1, space.shape, np.uint8)
+    low, high = float(box.low.min()), float(box.high.max())
+    integers = not np.issubdtype(box.dtype, np.floating)
+    is_flags = handling.rules > 2 and integers and 0 <= low <= high <= 1
+    axes, normalize = _axes(box, handling.layout), handling.normalize_observations and not is_flags
+    if handling.rules == 1 and not path and isinstance(space, Box):
+        (plain,) = Reading.of(box).fields
+        axes = plain.axes if handling.layout == "auto" else axes
+        return Field(path, space, plain.dtype, handling.scale or plain.scale, axes, normalize)
+    in_bytes = space.dtype == np.uint8 or (axes is not None and integers and 0 <= low <= high <= 255)
+    reach = max(-low, high)
+    scale = 1 / reach if (axes or in_bytes) and 1 < reach <= _BRIGHTEST else 1.0
+    # Where there are several parts, the user's scale is for the images among them.
+    scale = handling.scale if handling.scale and (axes or not path) else scale
+    return Field(path, space, "uint8" if in_bytes else "float32", scale, axes, normalize)
+
+
+def _axes(box: Box, layout: Layout) -> tuple[int, int] | None:
+    shape, rank = box.shape, len(box.shape)
+    if layout == "flat" or rank < 2:
+        return None
+    first = layout == "channels_first" or (layout == "auto" and rank > 2 and _channels_first(*shape[-3:]))
+    height = rank - 2 if first or rank == 2 else rank - 3
+    if layout == "auto":
+        # A table of numbers, such as a stack of vectors, is no image. Pixels all have one range.
+        one_range = box.low.min() == box.low.max() and box.high.min() == box.high.max()
+        pixels = one_range and max(-float(box.low.min()), float(box.high.max())) <= _BRIGHTEST
+        smallest = (6 if pixels else _LARGE_SIDE) if rank == 2 else (3 if pixels else 8)
+        if min(shape[height : height + 2]) < smallest:
+            return None
+    return height, height + 1
+
+
+def _channels_first(one: int, two: int, three: int) -> bool:
+    return one != two and (two == three or one < min(three, _LARGE_SIDE))

@@ -61,3 +61,7 @@ def layers_of(env: gym.Env) -> Iterator[gym.Env]:
         yield env
         env = env.env
     yield env
+
+
+def is_users(layer: gym.Env) -> bool:
+    return not type(layer).__module__.startswith(("gymnasium.", "tf2rl_ports."))

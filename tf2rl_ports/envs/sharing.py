@@ -5,12 +5,13 @@ import logging
 import pickle
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, SupportsFloat
 
 import cloudpickle
 import gymnasium as gym
 
+from tf2rl_ports.envs.carryover import Carryover
 from tf2rl_ports.envs.score import layers_of
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.state import State
@@ -21,39 +22,32 @@ _ONE_AT_A_TIME = (
     "Play one episode at a time: --workers 1, or mpi_pg.episodes_per_epoch = 1. If each process can open its own, "
     "give each environment one: paac.env_processes, or as many ranks as episodes."
 )
-_borrowed: "weakref.WeakValueDictionary[int, Simulator]" = weakref.WeakValueDictionary()
+_simulators: "weakref.WeakValueDictionary[Hashable, Simulator]" = weakref.WeakValueDictionary()
+_opens_twice: dict[Hashable, Any] = {}
+"""Its values keep alive the objects whose ids are in the keys."""
 
 
-class Source:
-    """Hands out environments. Whether a second can be open beside the first is found out once, by trying."""
-
-    def __init__(self, creator: Any) -> None:
-        self.creator = creator
-        self._several: bool | None = None
-        self._simulator: Simulator | None = None
-
-    def open(self, build: Callable[[], gym.Env]) -> gym.Env:
-        if self._simulator and self._simulator.leases:
-            return Lease(self._simulator)
-        env = build()
-        if self._several is None:
-            try:
-                build().close()
-                self._several = True
-            except BadInput:
-                self._several = False
-        if self._several:
-            return env
-        self._simulator = Simulator(env, owned=True)
-        return Lease(self._simulator)
+def open_env(key: Hashable, build: Callable[[], gym.Env]) -> gym.Env:
+    """Whether a second can be open beside the first is found out once for each `key`, by trying."""
+    if (simulator := _simulators.get(key)) and simulator.leases:
+        return Lease(simulator)
+    env = build()
+    if key not in _opens_twice:
+        try:
+            build().close()
+            _opens_twice[key] = build
+        except BadInput:
+            simulator = _simulators[key] = Simulator(env, owned=True)
+            return Lease(simulator)
+    return env
 
 
 def borrow(env: gym.Env) -> gym.Env:
     """For an environment that the user built, which is never closed. Its first user gets it; others get copies,
     or take turns if it cannot be copied."""
-    simulator = _borrowed.get(id(env))
+    simulator = _simulators.get(id(env))
     if simulator is None:
-        simulator = _borrowed[id(env)] = Simulator(env, owned=False)
+        simulator = _simulators[id(env)] = Simulator(env, owned=False)
         with contextlib.suppress(Exception):
             simulator.pickled = cloudpickle.dumps(env)
     if simulator.leases and simulator.pickled:
@@ -109,6 +103,7 @@ class Lease(gym.Env):
         """Uses the simulator by way of other wrappers."""
         self.simulated, self.metadata, self.spec = env, env.metadata, env.unwrapped.spec
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._carryover = Carryover(env)
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -151,11 +146,12 @@ class Lease(gym.Env):
         self._simulator.leave(self)
 
     def carried_state(self) -> State:
-        return {"layers": [layer.carried_state() for layer in _carriers(self._take())]}
+        self._take()
+        return {"layers": self._carryover.state()}
 
     def restore_carried_state(self, state: State) -> None:
-        for layer, carried in zip(_carriers(self._take()), state["layers"], strict=True):
-            layer.restore_carried_state(carried)
+        self._take()
+        self._carryover.restore(state["layers"])
 
     def _take(self) -> gym.Env:
         env = self.simulated
@@ -178,8 +174,10 @@ def drawing(env: gym.Env) -> gym.Env:
     return env
 
 
-def _carriers(env: gym.Env) -> list[Any]:
-    return [layer for layer in layers_of(env) if hasattr(type(layer), "carried_state")]
+def all_layers_of(env: gym.Env) -> list[Any]:
+    """As `layers_of`, and on through a lease."""
+    *wrappers, base = layers_of(env)
+    return [*wrappers, *(layers_of(base.simulated) if isinstance(base, Lease) else [base])]
 
 
 def _repeats(env: gym.Env) -> bool:

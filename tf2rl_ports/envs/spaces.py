@@ -1,22 +1,23 @@
 """What an agent sees and does, apart from any environment, so that a policy loads without building one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import FlattenObservation, TransformAction
 
 from tf2rl_ports.envs.reading import Observed, Reading
-from tf2rl_ports.envs.reading_rules import is_flattenable
-from tf2rl_ports.envs.stored_spaces import NUMERIC, describe, leaves, rebuild
+from tf2rl_ports.envs.sharing import all_layers_of
+from tf2rl_ports.envs.stored_spaces import NUMERIC, describe, is_flattenable, leaves, name_of, rebuild
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.state import State
 
 MOST_JOINT_ACTIONS = 4096
-_MOST_WHOLE_NUMBERS = 256
+_MOST_INTEGERS = 256
 """A Box of integers is a choice in each dimension, if none has more values than this."""
 
 
@@ -30,10 +31,20 @@ class Spaces:
 
     observation: Any
     action: Any
+    flattened: dict[str, list[str]] = field(default_factory=dict, compare=False)
+    """For "observation" and "action": the names of the parts that a wrapper makes one vector of, in its order."""
 
     @classmethod
     def of(cls, env: gym.Env) -> "Spaces":
-        return cls(_as_agents_see(env.observation_space), env.action_space)
+        space, flattened = env.observation_space, {}
+        if isinstance(space, Box) and space.dtype not in (np.uint8, np.float32):
+            with np.errstate(over="ignore"):
+                space = Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)
+        for layer in all_layers_of(env):
+            for side, kind in (("observation", FlattenObservation), ("action", TransformAction)):
+                if isinstance(layer, kind) and isinstance(inner := getattr(layer.env, f"{side}_space"), Dict):
+                    flattened[side] = [name_of(path) for path, _ in leaves(inner)]
+        return cls(space, env.action_space, flattened)
 
     @cached_property
     def discrete(self) -> bool:
@@ -43,7 +54,7 @@ class Spaces:
     def multi_discrete(self) -> bool:
         action = self.action
         if isinstance(action, Box) and not self.continuous:
-            return bool(np.all(action.high.astype(np.float64) - action.low < _MOST_WHOLE_NUMBERS))
+            return bool(np.all(action.high.astype(np.float64) - action.low < _MOST_INTEGERS))
         return isinstance(action, MultiDiscrete)
 
     @cached_property
@@ -89,9 +100,8 @@ class Spaces:
             return action.low.ravel(), action.high.ravel()
         if self.multi_binary:
             return np.zeros(self.action_shape, action.dtype), np.ones(self.action_shape, action.dtype)
-        return np.ravel(action.start), np.ravel(
-            action.start + (action.n if self.discrete else action.nvec) - 1
-        )
+        start = np.ravel(action.start)
+        return start, start + np.ravel(action.n if self.discrete else action.nvec) - 1
 
     @cached_property
     def action_scaling(self) -> tuple[Any, Any]:
@@ -140,8 +150,12 @@ class Spaces:
             raise BadInput(f"{port} can read no part of the observation, {self.observation}. {advice}")
         several = self.multi_discrete or self.multi_binary
         if not ((discrete and self.discrete) or (continuous and self.continuous) or (multiple and several)):
-            kinds = ["Discrete"] * discrete + ["MultiDiscrete", "MultiBinary"] * multiple
-            wanted = " or ".join(kinds + ["continuous Box"] * continuous)
+            kinds = {
+                "Discrete": discrete,
+                "MultiDiscrete or MultiBinary": multiple,
+                "continuous Box": continuous,
+            }
+            wanted = " or ".join(kind for kind, taken in kinds.items() if taken)
             advice = self._way_out(port, discrete, continuous, multiple)
             raise BadInput(f"{port} needs {wanted} actions, and this environment has {self.action}. {advice}")
 
@@ -181,18 +195,12 @@ class Spaces:
         return (self.action.bounded_below & self.action.bounded_above).ravel()
 
     def state(self) -> State:
-        return {"observation": _describe(self.observation), "action": _describe(self.action)}
+        spaces = {"observation": _describe(self.observation), "action": _describe(self.action)}
+        return {**spaces, "flattened": self.flattened} if self.flattened else spaces
 
     @classmethod
     def from_state(cls, state: State) -> "Spaces":
-        return cls(_rebuild(state["observation"]), _rebuild(state["action"]))
-
-
-def _as_agents_see(space: gym.Space) -> gym.Space:
-    if isinstance(space, Box) and space.dtype not in (np.uint8, np.float32):
-        with np.errstate(over="ignore"):
-            return Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)
-    return space
+        return cls(_rebuild(state["observation"]), _rebuild(state["action"]), state.get("flattened", {}))
 
 
 def _describe(space: gym.Space) -> State:

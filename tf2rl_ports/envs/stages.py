@@ -1,30 +1,25 @@
 """The stages of Atari pipelines that several ports share, and the usual pipeline made of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, SupportsFloat
 
 import cv2
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from tf2rl_ports.envs.atari import emulator
 from tf2rl_ports.envs.reading import ReadObservation
 from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored
-from tf2rl_ports.envs.screens import Conversion
 from tf2rl_ports.quantities import Count, Fraction, PositiveCount, Width
 from tf2rl_ports.state import State
 
 # Frames are too small to gain from OpenCV's threads, which would compete with the learner's.
 cv2.setNumThreads(0)
 
-_LEAVE_FRAMES = (
-    Scored,
-    RewardsToNormalize,
-    gym.wrappers.TimeLimit,
-    gym.wrappers.OrderEnforcing,
-    gym.RewardWrapper,
-)
+_LEAVE_FRAMES = (Scored, RewardsToNormalize, TimeLimit, OrderEnforcing, gym.RewardWrapper)
 
 
 class LifeEpisodes(gym.Wrapper):
@@ -79,11 +74,29 @@ def has_fire(env: gym.Env) -> bool:
     return len(meanings) > 2 and meanings[1] == "FIRE"
 
 
+@dataclass(frozen=True)
+class Conversion:
+    """What a `FrameStack`'s `to_frame` does to an RGB screen, to within rounding, so that an export can do the same."""
+
+    resize: Callable[[np.ndarray], np.ndarray]
+    """Of a grey float32 image. It must weigh rows and columns apart, as bilinear and area resizing do."""
+    grey_weights: tuple[float, float, float] = (0.299, 0.587, 0.114)
+    stretches: bool = False
+    """Whether the darkest pixel becomes 0, and the brightest 255."""
+    truncates: bool = False
+    """Whether numbers stay floats to the end, and are then rounded down."""
+    pools_grey: bool = False
+    """Whether screens are made grey before their maximum is taken."""
+    pooled_steps: int = 1
+    """The maximum is over this many screens that lie a step apart."""
+    levels: tuple[int, int] = (0, 255)
+    """The greys of the resized frame that become black and white."""
+
+
 class FrameStack(gym.Wrapper):
     """Turns each screen into a grey uint8 frame, and shows the last `depth` as channels, oldest first.
 
     A reset fills the older channels by `padding`: with the first frame, with zeros, or not at all ("stale").
-    `conversion` describes `to_frame`, so that an export can do the same.
     """
 
     def __init__(

@@ -22,6 +22,13 @@ def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, space
 
 
+def is_flattenable(space: gym.Space) -> bool:
+    try:
+        return bool(space.is_np_flattenable)
+    except NotImplementedError:
+        return False
+
+
 def part_at(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]
@@ -39,7 +46,7 @@ def describe(space: gym.Space) -> State:
     if isinstance(space, Tuple):
         return {"tuple": [describe(part) for part in space.spaces]}
     if isinstance(space, Discrete):
-        return {"n": int(space.n), "start": int(space.start)}
+        return {"n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, MultiDiscrete):
         return {"nvec": space.nvec, "start": space.start}
     if isinstance(space, MultiBinary):
@@ -53,7 +60,7 @@ def rebuild(state: State) -> gym.Space:
     if "tuple" in state:
         return Tuple(map(rebuild, state["tuple"]))
     if "n" in state:
-        return Discrete(state["n"], start=state["start"])
+        return Discrete(state["n"], start=state["start"], dtype=state.get("dtype", "int64"))
     if "nvec" in state:
         return MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
     if "bits" in state:

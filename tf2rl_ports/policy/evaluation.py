@@ -9,7 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.player import Game, Player
+from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.rl.seeds import derived_seed, stream
 
 if TYPE_CHECKING:
@@ -63,9 +65,10 @@ class Evaluation:
     def summary(self) -> str:
         """One line."""
         cut = f", {self.cut_off} cut off" if self.cut_off else ""
+        episodes = "episode" if len(self.returns) == 1 else "episodes"
         return (
             f"mean return {self.mean_return:.2f} (deviation {self.std_return:.2f}), "
-            f"mean length {self.mean_length:.1f}, {len(self.returns)} episode{'s' * (len(self.returns) != 1)}{cut}"
+            f"mean length {self.mean_length:.1f}, {len(self.returns)} {episodes}{cut}"
         )
 
     def text(self) -> str:
@@ -80,10 +83,8 @@ def play_games(
     env: gym.Env, policy: "Policy", episodes: int, seed: int, max_steps: int, watch: Watch
 ) -> Evaluation:
     """Game k depends on `seed` and k alone."""
-    if env.action_space != policy.spaces.action:
-        raise BadInput(
-            f"The policy acts in {policy.spaces.action}, and this environment in {env.action_space}."
-        )
+    if found := differences(policy.spaces, Spaces.of(env)):
+        raise BadInput(f"This environment is not one that the policy can play: {'; '.join(found.values())}.")
     evaluation = Evaluation([], [])
     for episode in range(episodes):
         player, rng = Player(env, derived_seed(seed, "game", episode)), stream(seed, "actions", episode)

@@ -3,7 +3,9 @@
 A `reading` is an `envs.reading.Reading`, which an observation space carries unless it is a plain Box.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ _CLIP = 10.0
 _LEAST_VARIANCE = 1e-8
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class Unpack(keras.Layer):
     """Cuts one part out of packed observations [B, N], as float32."""
 
@@ -39,7 +42,17 @@ class Unpack(keras.Layer):
     def compute_output_spec(self, packed: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((packed.shape[0], *self._shape))
 
+    def get_config(self) -> dict[str, Any]:
+        own = {
+            "start": self._start,
+            "width": self._width,
+            "shape": self._shape,
+            "float_bytes": self._float_bytes,
+        }
+        return {**super().get_config(), **own}
 
+
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class RunningNormalization(keras.Layer):
     """Standardises the last axis by the mean and variance of all batches that were trained on, and clips.
 
@@ -82,9 +95,9 @@ class RunningNormalization(keras.Layer):
         batch_mean = total(rows) / added
         batch_variance = total(tf.square(rows - batch_mean)) / added
         count = keras.ops.convert_to_tensor(self.count) + added
-        share, shift = added / count, batch_mean - mean
-        mean += share * shift
-        variance = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
+        weight, shift = added / count, batch_mean - mean
+        mean += weight * shift
+        variance = (1 - weight) * (variance + weight * tf.square(shift)) + weight * batch_variance
         for statistic, value in ((self.count, count), (self.mean, mean), (self.variance, variance)):
             statistic.assign(value)
         return mean, variance
@@ -111,9 +124,9 @@ def read_parts(
             parts[field.name] = _one_hot(part, field.choices)
             continue
         part = keras.layers.Rescaling(scale)(part) if scale != 1 or part.dtype != "float32" else part
-        if reading.normalize or not as_given:
+        if field.normalize or not as_given:
             part = _channels_last(part, field.axes) if field.axes else _reshaped(part, (field.size,))
-        if reading.normalize:
+        if field.normalize:
             part = RunningNormalization(name=f"normalize{number}")(part)
             part = _as_given(part, field) if as_given else part
         parts[field.name] = part
@@ -129,18 +142,27 @@ def encode(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
     return keras.layers.Concatenate()(vectors) if len(vectors) > 1 else vectors[0]
 
 
-def pack_batch(observations: Any, reading: Any) -> tf.Tensor:
-    """`Reading.pack` for a batch in the environment's own structure, in TensorFlow."""
-    columns = []
+def stored_parts(observations: Any, reading: Any) -> list[tf.Tensor]:
+    """`Field.stored` for each part of a batch in the environment's own structure, in TensorFlow."""
+    parts = []
     for field in reading.fields:
-        part = observations
-        for key in field.path:
-            part = part[key]
-        part = tf.cast(part - field.space.start if field.choices else part, field.dtype)
-        if not reading.packs:
-            return part
-        width = reading.width_of(field)
-        columns.append(tf.reshape(tf.bitcast(part, tf.uint8) if width != field.size else part, (-1, width)))
+        part = functools.reduce(operator.getitem, field.path, observations)
+        parts.append(
+            tf.cast(tf.cast(part, tf.int64) - field.space.start if field.choices else part, field.dtype)
+        )
+    return parts
+
+
+def pack_batch(observations: Any, reading: Any) -> tf.Tensor:
+    """`Reading.pack` for such a batch."""
+    parts = stored_parts(observations, reading)
+    if not reading.packs:
+        return parts[0]
+    widths = map(reading.width_of, reading.fields)
+    columns = [
+        tf.reshape(part if part.dtype == reading.dtype else tf.bitcast(part, tf.uint8), (-1, width))
+        for part, width in zip(parts, widths, strict=True)
+    ]
     return tf.concat(columns, axis=1)
 
 

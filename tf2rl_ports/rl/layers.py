@@ -82,6 +82,7 @@ def orthogonal() -> dict[str, keras.Initializer]:
     return {"kernel_initializer": keras.initializers.Orthogonal(math.sqrt(2))}
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class Dueling(keras.Layer):
     """`Q = V + A - mean(A)`, from a value [B, 1] and advantages [B, A] (Wang et al. 2016)."""
 
@@ -96,15 +97,12 @@ def users_network(
 
     It is given float32 observations; several parts come as a dict, and so do their shapes.
     With `extra_input`, it is given a list: those, and a vector that wide.
+    `output_shapes` is one output's shape or a list of several. A shape is a tuple without the batch axis, or a width.
     """
     observation, scaled = _users_input(space)
     extra = [] if extra_input is None else [keras.Input((extra_input,), name="action")]
     name = getattr(build, "name", "The network")
-    shapes = (
-        {key: part.shape[1:] for key, part in scaled.items()}
-        if isinstance(scaled, dict)
-        else scaled.shape[1:]
-    )
+    shapes = keras.tree.map_structure(lambda part: part.shape[1:], scaled)
     try:
         network = build(shapes, size)
         outputs = network([scaled, *extra] if extra else scaled)
@@ -113,14 +111,16 @@ def users_network(
             f"{name} failed: {users_error(error)}\nIt is called with the observation's shape and the number of "
             "actions, and must return a Keras model."
         ) from error
-    shapes = tf.nest.map_structure(
-        lambda output: output.shape[-1] if len(output.shape) == 2 else None, outputs
-    )
-    if tf.nest.flatten(shapes) != tf.nest.flatten(output_shapes):
-        raise BadInput(
-            f"{name} must give outputs of width {output_shapes} for each observation, not {shapes}."
-        )
+    listed = output_shapes if isinstance(output_shapes, list) else [output_shapes]
+    wanted = [shape if isinstance(shape, tuple) else (shape,) for shape in listed]
+    given = [tuple(output.shape[1:]) for output in keras.tree.flatten(outputs)]
+    if given != wanted:
+        raise BadInput(f"{name} must give outputs of shape {_with_batch(wanted)}, not {_with_batch(given)}.")
     return keras.Model([observation, *extra] if extra else observation, outputs)
+
+
+def _with_batch(shapes: Sequence[tuple[int, ...]]) -> str:
+    return " and ".join(f"[{', '.join(map(str, ('batch', *shape)))}]" for shape in shapes)
 
 
 def _users_input(space: Any) -> tuple[keras.KerasTensor, Any]:
@@ -128,6 +128,6 @@ def _users_input(space: Any) -> tuple[keras.KerasTensor, Any]:
     if reading := getattr(space, "reading", None):
         parts = encoders.read_parts(observation, reading, for_user=True)
         return observation, parts if len(parts) > 1 else next(iter(parts.values()))
-    return observation, keras.layers.Rescaling(1 / 255)(
-        observation
-    ) if space.dtype == np.uint8 else observation
+    if space.dtype == np.uint8:
+        return observation, keras.layers.Rescaling(1 / 255)(observation)
+    return observation, observation

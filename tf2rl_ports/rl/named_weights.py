@@ -2,9 +2,11 @@
 
 import collections
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import keras
+import tensorflow as tf
 
 Networks = Mapping[str, keras.Model]
 """Each under the prefix of its layers' names: "" for an agent's `model`, "critic/" for DDPG's critic."""
@@ -40,6 +42,44 @@ def named_weights(networks: Networks) -> dict[str, keras.Variable]:
 
 def layer_of(weight_name: str) -> str:
     return weight_name.rpartition("/")[0]
+
+
+def edge_weights(model: keras.Model) -> tuple[list[set[int]], set[int]]:
+    """The ids of the weights that first meet each input of a functional model, and of those that make its first output.
+
+    The traced graph is followed as far as the nearest kernels, so it sees into layers and models of any kind.
+    """
+
+    def call(inputs: Any, values: list[tf.Tensor]) -> tf.Tensor:
+        with keras.StatelessScope(list(zip(model.weights, values, strict=True))):
+            return keras.tree.flatten(model(inputs))[0]
+
+    specs = keras.tree.map_structure(
+        lambda each: tf.TensorSpec(each.shape, each.dtype), (model.input, model.weights)
+    )
+    graph = tf.function(call, autograph=False).get_concrete_function(*specs).graph
+    inputs = [tensor.op for tensor in graph.inputs[: len(model.inputs)]]
+    weights = {
+        tensor.op: weight for tensor, weight in zip(graph.inputs[len(inputs) :], model.weights, strict=False)
+    }
+    sources: dict[tf.Operation, set[tf.Operation]] = {op: {op} for op in (*inputs, *weights)}
+    for op in graph.get_operations():
+        sources.setdefault(op, set().union(*(sources[tensor.op] for tensor in op.inputs)))
+
+    def nearest(start: tf.Operation, neighbours: Callable[[tf.Operation], list[tf.Operation]]) -> set[int]:
+        found, reached = set(), [start]
+        for op in reached:
+            operands = [sources[tensor.op] for tensor in op.inputs]
+            met = [weights[each] for operand in operands if operand <= weights.keys() for each in operand]
+            found |= set(map(id, met))
+            if op.type != "Shape" and all(weight.ndim < 2 for weight in met):
+                reached += set(neighbours(op)).difference(reached)
+        return found
+
+    at_inputs = [
+        nearest(op, lambda op: [each for out in op.outputs for each in out.consumers()]) for op in inputs
+    ]
+    return at_inputs, nearest(graph.outputs[0].op, lambda op: [tensor.op for tensor in op.inputs])
 
 
 def _weighted_layers(layer: keras.Layer) -> Iterator[keras.Layer]:

@@ -1,5 +1,8 @@
 """An Atari pipeline's preprocessing in TensorFlow, for exports."""
 
+from collections.abc import Callable
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
@@ -22,7 +25,7 @@ class RawScreens:
         ages = self.frameskip * np.arange(stack.depth)[::-1, None] + pooled
         self.count = int(ages.max()) + 1
         self._chosen = self.count - 1 - ages
-        self._rows, self._columns = self._conversion.matrices(*self.screen_shape[:2])
+        self._rows, self._columns = _matrices(self._conversion.resize, *self.screen_shape[:2])
 
     @classmethod
     def of(cls, env: gym.Env) -> "RawScreens | None":
@@ -50,7 +53,7 @@ class RawScreens:
 
     def text(self) -> str:
         protocol = self.protocol
-        fire = " Press FIRE (action 1) when a game or a life begins." * self.fires
+        fire = " Press FIRE (action 1) when a game or a life begins." if self.fires else ""
         return (
             f"act_on_screens takes, in the place of that stack, the emulator's latest {self.count} RGB screens, "
             f"oldest first, as uint8 [batch, {self.count}, {', '.join(map(str, self.screen_shape))}], and does the "
@@ -59,3 +62,11 @@ class RawScreens:
             f"repeat_action_probability={protocol['sticky_actions']:g}), and play each action for "
             f"{self.frameskip} frames.{fire}"
         )
+
+
+def _matrices(resize: Callable[[np.ndarray], np.ndarray], height: int, width: int) -> tuple[Any, Any]:
+    """Such that `rows @ image @ columns` resizes an image."""
+    lit_rows = (np.repeat(row[:, None], width, axis=1) for row in np.eye(height, dtype=np.float32))
+    lit_columns = (np.repeat(column[None], height, axis=0) for column in np.eye(width, dtype=np.float32))
+    rows = np.stack([resize(image)[:, 0] for image in lit_rows], axis=1)
+    return rows, np.stack([resize(image)[0] for image in lit_columns])

@@ -15,7 +15,8 @@ from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.statements import Binding
-from tf2rl_ports.envs.make import check_api, protocol_of, with_reading
+from tf2rl_ports.envs.checks import check_api
+from tf2rl_ports.envs.make import protocol_of, with_reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games

@@ -4,37 +4,66 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Iterable
+import pickle
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
 
 from tf2rl_ports.config.env_settings import EnvSettings, rules_in
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.envs.checks import check_api
 from tf2rl_ports.envs.names import registered_name
-from tf2rl_ports.envs.reading import Observed
-from tf2rl_ports.envs.reading_rules import plain_field, reads_as
+from tf2rl_ports.envs.normalizers import changes_observations
+from tf2rl_ports.envs.reading import Handling, Observed, Reading, reading_of
+from tf2rl_ports.envs.score import is_users
+from tf2rl_ports.envs.sharing import all_layers_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.run.checkpoints import Checkpoint
+from tf2rl_ports.state.attributes import Attributes
+from tf2rl_ports.training.saved import IMPORTED, find_policy
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Plan
 
 logger = logging.getLogger(__name__)
 
+_DIM = 32
+"""An image of bytes that stays below this holds codes, not brightness."""
 
-def with_stored_rules(config: Config, folders: Iterable[Path | None]) -> Config:
-    """A run goes on reading observations as it began to, so that its network stays the same."""
-    files = [folder / "config.gin" for folder in folders if folder and (folder / "config.gin").is_file()]
-    if not (files and isinstance(config.settings, EnvSettings)):
+
+def with_stored_rules(config: Config, folders: Iterable[Path | None] = ()) -> Config:
+    """A run goes on reading observations as it began to, and a warm start reads them as its source did."""
+    settings = config.settings
+    if not isinstance(settings, EnvSettings):
         return config
-    return config.with_settings(observation_rules=rules_in(read_text(files[0])))
+    if files := [each / "config.gin" for each in folders if each and (each / "config.gin").is_file()]:
+        return config.with_settings(observation_rules=rules_in(read_text(files[0])))
+    if not settings.init_from or settings.init_from.startswith(IMPORTED):
+        return config
+    source = find_policy(settings.init_from.replace("{seed}", str(settings.seed)), settings.init_checkpoint)
+    reading = Reading.of(network_spaces(Spaces.from_state(source.state["spaces"])).observation)
+    handling = Handling(normalize_observations=any(field.normalize for field in reading.fields))
+    old = dataclasses.replace(handling, rules=rules_in(source.config_text))
+    if reading_of(reading.source, old) == reading_of(reading.source, handling):
+        return config
+    return config.with_settings(observation_rules=old.rules)
+
+
+def network_spaces(spaces: Spaces) -> Spaces:
+    """Without the previous action, which Ape-X's policy may take beside the observation."""
+    space = spaces.observation
+    is_pair = isinstance(space, gym.spaces.Dict) and "observation" in space.spaces
+    return dataclasses.replace(spaces, observation=space["observation"]) if is_pair else spaces
 
 
 def require_same_environment(plan: "Plan", checkpoint: Checkpoint, record: dict[str, Any]) -> None:
-    """For what no setting shows: how an instance was built, and the observation's space."""
+    """For what no setting shows: how an instance was built, and its spaces."""
     built, built_now = record.get("environment", {}).get("options"), plan.protocol.get("options")
     if built and built_now and built != built_now:
         raise BadInput(
@@ -42,11 +71,10 @@ def require_same_environment(plan: "Plan", checkpoint: Checkpoint, record: dict[
             "or start a new run in another folder."
         )
     stored = Spaces.from_state(checkpoint.read("policy")["spaces"])
-    now, then = reads_as(plan.spaces.observation), reads_as(stored.observation)
-    if now != then:
+    if found := differences(network_spaces(stored), network_spaces(plan.spaces)):
         raise BadInput(
-            f"The run has read its observations as {then}; now they would be read as {now}. Put the "
-            "environment back as it was, or start a new run in another folder."
+            f"The run's environment has changed: {'; '.join(found.values())}. Put it back as it was, or start a "
+            "new run in another folder."
         )
 
 
@@ -60,29 +88,76 @@ def warn_of_environment(config: Config, port: Any, protocol: dict[str, Any]) -> 
         )
     if "emulator" not in protocol or getattr(config.settings, "wrappers", None):
         with contextlib.closing(port.make_env(config.settings)) as env:
-            for notice in check_api(env):
-                logger.warning("%s", notice.replace("{port}", config.owner))
+            for notice in notices_of(env, config.owner):
+                logger.warning("%s", notice)
+
+
+def notices_of(env: gym.Env, port: str) -> Iterator[str]:
+    """Of what a step shows: wrappers whose state does not reach everywhere, and images that belie their range."""
+    wrappers = [
+        each for each in all_layers_of(env)[:-1] if is_users(each) and not hasattr(each, "carried_state")
+    ]
+    env.reset(seed=0)
+    before = [(_pickled(wrapper), Attributes(wrapper)) for wrapper in wrappers]
+    seen = check_api(env)
+    env.reset(seed=0)
+    for wrapper, (then, attributes) in zip(wrappers, before, strict=True):
+        changed = {name for name, value in _pickled(wrapper).items() if value != then.get(name)}
+        if lost := sorted(changed - attributes.state().keys()):
+            yield (
+                f"The wrapper {type(wrapper).__name__} keeps {', '.join(lost)}, which is no plain value and is lost "
+                "when the run resumes. To save it, give the wrapper carried_state() and restore_carried_state(state)."
+            )
+        if changed and changes_observations(wrapper):
+            yield (
+                f"The wrapper {type(wrapper).__name__} changes observations, and its {', '.join(sorted(changed))} "
+                f"starts afresh in each worker and evaluation. If it normalises, use {port}.normalize_observations."
+            )
+    if seen:
+        yield from _range_notices(Reading.of(env.observation_space), np.reshape(seen, (len(seen), -1)), port)
+
+
+def _pickled(wrapper: gym.Wrapper) -> dict[str, bytes]:
+    found = {}
+    for name, value in vars(wrapper).items():
+        if not isinstance(value, gym.Env | gym.Space):
+            with contextlib.suppress(Exception):
+                found[name] = pickle.dumps(value)
+    return found
+
+
+def _range_notices(reading: Reading, seen: np.ndarray, port: str) -> Iterator[str]:
+    ends = np.cumsum([reading.width_of(field) for field in reading.fields])
+    for field, values in zip(reading.fields, np.split(seen, ends[:-1], axis=1), strict=True):
+        reach = float(np.abs(np.ascontiguousarray(values).view(field.dtype)).max())
+        dim = field.scale <= 1 / 255 and 0 < reach < _DIM
+        if (dim or (field.axes and reach * field.scale > _DIM)) and not (
+            field.normalize or reading.chosen_scale
+        ):
+            yield (
+                f"The first values of {field.name} reach {reach:g}, which the network gets as "
+                f"{reach * field.scale:.2g}. If that is typical, it will learn slowly: add "
+                f"-p {port}.normalize_observations=True, or "
+                f"-p {port}.observation_scale={1 / reach if dim else 1 / max(reach, 255):.3g}"
+            )
 
 
 def introduction(settings: Any, spaces: Spaces, model: Any) -> str:
     """One line. The network is described from its layers, so that a user's own is too."""
-    space = spaces.observation
-    reading = space.reading if isinstance(space, Observed) else None
-    if (
-        reading
-        and not reading.packs
-        and (getattr(settings, "network", None) or getattr(settings, "actor_network", None))
-    ):
-        (field,), plain = reading.fields, plain_field(reading.source)
-        scale = field.scale if reading.chosen_scale else plain.scale
-        space = Observed(dataclasses.replace(reading, fields=(dataclasses.replace(field, scale=scale),)))
-    seen = reads_as(space)
-    for layer in () if reading else model.layers[1:2]:
+    reading = Reading.of(spaces.observation)
+    is_own = getattr(settings, "network", None) or getattr(settings, "actor_network", None)
+    if is_own and not (reading.packs or reading.chosen_scale):
+        field = dataclasses.replace(reading.fields[0], scale=Reading.of(reading.source).fields[0].scale)
+        reading = dataclasses.replace(reading, fields=(field,))
+    seen = str(reading)
+    for layer in () if isinstance(spaces.observation, Observed) else model.layers[1:2]:
         if type(layer).__name__ == "Rescaling" and (layer.scale, layer.offset) != (1 / 255, 0):
             white = layer.offset + 255 * layer.scale
             seen = seen.replace("divided by 255", f"scaled to [{layer.offset:g}, {white:.3g}]")
     ranks = [len(weight.shape) for weight in model.weights]
     kinds = {"convolution": sum(rank > 2 for rank in ranks), "dense layer": ranks.count(2)}
-    layers = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kinds.items() if count)
-    size = sum(math.prod(weight.shape) for weight in model.weights)
-    return f"Observations: {seen}. Network: {f'{layers}, ' * bool(layers)}{size:,} weights."
+    layers = " and ".join(
+        f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in kinds.items() if count
+    )
+    size = f"{sum(math.prod(weight.shape) for weight in model.weights):,} weights"
+    return f"Observations: {seen}. Network: {', '.join(filter(None, (layers, size)))}."

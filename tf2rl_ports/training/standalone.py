@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.configure import StrPath, listed, read_target
+from tf2rl_ports.training.environment import with_stored_rules
 from tf2rl_ports.training.registry import port_of
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def make_agent(
     `agent` is a subclass to build in place of the stock one. Nothing is written, and `env` is not stepped.
     """
     config = read_target(target, bindings=listed(bindings)).config({"seed": seed, "agent": agent})
+    config = with_stored_rules(config)
     port, settings = port_of(config), config.settings
     import keras
 
@@ -42,6 +44,6 @@ def make_agent(
         with sizes.weights_limited(settings, sizes.TO_TRAIN):
             built = port.make_agent(settings, spaces, where)
         if start:
-            start.give_to(built.named_networks())
+            start.give_to(built.named_networks(), spaces)
             built.reset_targets()
         return built

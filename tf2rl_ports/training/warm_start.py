@@ -1,4 +1,4 @@
-"""`init_from`: a new run takes each layer of another run that has the same name and shapes."""
+"""`init_from`: a new run takes each layer of another run that has the same name, shapes and meaning."""
 
 import collections
 import dataclasses
@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from tf2rl_ports.config import CommonSettings
+from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.rl.named_weights import Networks, layer_of, named_layers, named_weights
+from tf2rl_ports.policy.compatibility import differences, sample_observations
+from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.training.contract import Trainer
+from tf2rl_ports.training.environment import network_spaces
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.registry import get_port
 from tf2rl_ports.training.saved import IMPORTED, find_policy
 
 logger = logging.getLogger(__name__)
+
+_READING_SETTINGS = ("normalize_observations", "observation_scale")
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,12 @@ class WarmStart:
     source: str
     port: str
     agent_steps: int
-    weights: dict[str, np.ndarray]
-    """Under the new run's names."""
+    networks: Networks
+    spaces: Spaces
+    names: Mapping[str, str | None]
+    """The new run's name for each of the source's weights."""
+    settings: Mapping[str, Any]
+    """The source's values of those that differ."""
     added: Mapping[str, Sequence[np.ndarray]]
     """The variables of whatever the source's subclass held, by attribute."""
 
@@ -55,64 +65,136 @@ class WarmStart:
                 networks |= get_port(saved.port).further_networks(
                     config.settings, policy.spaces, saved.checkpoint
                 )
-        weights = {
-            ours: np.asarray(weight.numpy())
-            for name, weight in named_weights(networks).items()
-            if (ours := settings.name_for_weight(name, config.settings))
+        names = {name: settings.name_for_weight(name, config.settings) for name in named_weights(networks)}
+        ours = vars(settings)
+        others = {
+            name: value for name, value in vars(config.settings).items() if ours.get(name, value) != value
         }
         state = saved.checkpoint.read("state") if saved.checkpoint and config.settings.agent else {}
-        return cls(
-            source, saved.port, saved.agent_steps, weights, state.get("agent_rest", {}).get("added", {})
-        )
+        added = state.get("agent_rest", {}).get("added", {})
+        spaces = network_spaces(policy.spaces)
+        return cls(source, saved.port, saved.agent_steps, networks, spaces, names, others, added)
 
     def apply(self, trainer: Trainer) -> dict[str, Any]:
         """Returns what `run.json` records of it."""
-        record = self.give_to(trainer.networks())
+        record = self.give_to(trainer.networks(), trainer.policy.spaces)
         trainer.adopt_weights()
         return record
 
-    def give_to(self, networks: Networks) -> dict[str, Any]:
+    def give_to(self, networks: Networks, spaces: Spaces) -> dict[str, Any]:
         ours, layers = named_weights(networks), named_layers(networks)
-        for prefix, network in networks.items():
-            values = self.added.get(prefix.rstrip("/"), ())
-            if len(values) == len(network.variables):
-                theirs = dict(zip(map(id, network.variables), values, strict=True))
-                self.weights.update(
-                    {name: theirs[id(each)] for name, each in ours.items() if id(each) in theirs}
-                )
-        offered = collections.defaultdict(list)
-        for name in self.weights:
-            offered[layer_of(name)].append(name)
+        offered = self._offered(networks)
         # A layer is taken whole or not at all: a bias means nothing without its kernel.
-        misfits = {layer: self._misfit(offered.get(layer, []), ours) for layer in layers}
+        misfits = {layer: _misfit(offered.get(layer, {}), ours) for layer in layers}
+        misfits |= self._changed_meanings(networks[""], network_spaces(spaces), misfits)
         taken = [layer for layer, misfit in misfits.items() if not misfit]
-        fresh = [f"{layer} ({misfit})" for layer, misfit in misfits.items() if misfit]
+        fresh = {layer: f"{layer} ({misfit})" for layer, misfit in misfits.items() if misfit}
         unused = [layer for layer in offered if layer not in layers]
         if not taken:
             raise BadInput(
-                f"No layer of {self.source} fits this network by name and shape. Ours: {_listed(fresh)}. "
+                f"No layer of {self.source} fits this network. Ours: {_listed(fresh.values())}. "
                 f"Its others: {_listed(unused)}."
             )
-        for name in (name for layer in taken for name in offered[layer]):
-            ours[name].assign(self.weights[name])
+        if frozen := [reason for layer, reason in fresh.items() if not layers[layer].trainable]:
+            raise BadInput(
+                f"These layers would be frozen at random values: {_listed(frozen)}. Let them learn."
+            )
+        for layer in taken:
+            for name, value in offered[layer].items():
+                ours[name].assign(value)
+        if fresh.keys().isdisjoint(named_layers({"": networks[""]})):
+            self._require_same_outputs(networks[""], network_spaces(spaces), unused)
         logger.info(
             "Starting from %s at its step %s.\n  Taken: %s\n  Left fresh: %s%s",
-            *(self.source, f"{self.agent_steps:,}", _listed(taken), _listed(fresh)),
+            *(self.source, f"{self.agent_steps:,}", _listed(taken), _listed(fresh.values())),
             f"\n  Not used: {_listed(unused)}" if unused else "",
         )
-        if stuck := [name for name, layer in layers.items() if misfits[name] and not layer.trainable]:
-            logger.warning("Frozen at random values, since the source has none that fit: %s.", _listed(stuck))
         record = {"source": self.source, "port": self.port, "agent_steps": self.agent_steps}
-        return {**record, "taken": taken, "fresh": [layer for layer in layers if misfits[layer]]}
+        return {**record, "taken": taken, "fresh": list(fresh)}
 
-    def _misfit(self, names: list[str], ours: dict[str, Any]) -> str:
-        """Why a layer cannot take these weights; empty if it can."""
-        for name in names:
-            if name not in ours:
-                return "another kind of layer there"
-            if (there := self.weights[name].shape) != (here := tuple(ours[name].shape)):
-                return f"{list(there)} there, {list(here)} here"
-        return "" if names else "not in the source"
+    def _offered(self, networks: Networks) -> dict[str, dict[str, np.ndarray]]:
+        """The source's values, by layer and weight, under the new run's names."""
+        values = {
+            self.names[name]: np.asarray(each.numpy()) for name, each in named_weights(self.networks).items()
+        }
+        for prefix, network in networks.items():
+            if len(added := self.added.get(prefix.rstrip("/"), ())) == len(network.variables):
+                by_id = dict(zip(map(id, network.variables), added, strict=True))
+                values |= {name: by_id[id(each)] for name, each in named_weights({prefix: network}).items()}
+        offered: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+        for name in filter(None, values):
+            offered[layer_of(name)][name] = values[name]
+        return offered
+
+    def _changed_meanings(
+        self, model: keras.Model, spaces: Spaces, misfits: dict[str, str]
+    ) -> dict[str, str]:
+        """The layers that fit by shape, but meet an observation or an action that is not the source's; and why."""
+        found = differences(self.spaces, spaces, any_image_size=True)
+        if (then := _scalings(self.networks[""])) != (now := _scalings(model)):
+            found.setdefault("observation", f"pixels were scaled as {then}, and are now as {now}")
+        if "action" in found and self.spaces.action_size != spaces.action_size:
+            del found["action"]  # The shapes show it.
+        reasons = {}
+        for prefix, network in self.networks.items():
+            if not (found and isinstance(network, keras.Function)):
+                continue
+            (observing, *others), acting = edge_weights(network)
+            actions = [
+                ids for ids, each in zip(others, network.inputs[1:], strict=True) if "action" in each.name
+            ]
+            edges = {"observation": observing, "action": set().union(*actions, () if prefix else acting)}
+            for name, weight in named_weights({prefix: network}).items():
+                for side, reason in found.items():
+                    if id(weight) in edges[side] and misfits.get(layer_of(name)) == "":
+                        reasons[layer_of(name)] = reason
+        wanted = [f"{name} = {self.settings[name]}" for name in _READING_SETTINGS if name in self.settings]
+        if wanted and found.get("observation") in reasons.values():
+            raise BadInput(
+                f"In {self.source}, {found['observation']}. To start from it, bind {_listed(wanted)}."
+            )
+        return reasons
+
+    def _require_same_outputs(self, model: keras.Model, spaces: Spaces, unused: list[str]) -> None:
+        """For what no shape shows, such as an activation."""
+        if differences(self.spaces, spaces) or any(name != ours for name, ours in self.names.items()):
+            return
+        observations = [spaces.carry(each) for each in sample_observations(spaces.observation, 4)]
+        batch = keras.tree.map_structure(lambda *parts: np.stack(parts), *observations)
+        theirs, again, ours = (
+            _outputs(each, batch) for each in (self.networks[""], self.networks[""], model)
+        )
+        if np.array_equal(theirs, again) and not np.allclose(ours, theirs, rtol=1e-3, atol=1e-4):
+            raise BadInput(
+                f"This network takes all its layers from {self.source}, and yet gives other outputs. Bind the "
+                f"network's settings as they are there. Those that differ: {_listed(self.settings)}. Its layers that "
+                f"have no place here: {_listed(unused)}."
+            )
+
+
+def _misfit(offered: dict[str, np.ndarray], ours: dict[str, Any]) -> str:
+    """Why a layer cannot take these weights; empty if it can."""
+    for name, value in offered.items():
+        if name not in ours:
+            return "another kind of layer there"
+        if value.shape != (here := tuple(ours[name].shape)):
+            return f"{list(value.shape)} there, {list(here)} here"
+    return "" if offered else "not in the source"
+
+
+def _scalings(model: keras.Model) -> str:
+    layers = [layer for layer in model.layers if isinstance(layer, keras.layers.Rescaling)]
+    steps = [
+        f"{each.scale:.4g} x + {each.offset:.4g}" for each in layers if (each.scale, each.offset) != (1, 0)
+    ]
+    return " then ".join(steps) or "x"
+
+
+def _outputs(model: keras.Model, observations: Any) -> np.ndarray:
+    """The first output. Any further input, such as an LSTM's state, is zeros."""
+    inputs = model.inputs[1:] if isinstance(model, keras.Function) else []
+    others = [np.zeros((len(observations), *each.shape[1:]), each.dtype) for each in inputs]
+    return np.asarray(keras.tree.flatten(model([observations, *others] if others else observations))[0])
 
 
 def with_stored_source(job: Job, checkpoint: Checkpoint) -> Job:

@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.envs import CATCH
-from tf2rl_ports.envs.reading import Observed
-from tf2rl_ports.envs.reading_rules import reads_as
+from tf2rl_ports.envs.reading import Observed, Reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import Policy
@@ -41,7 +40,7 @@ def build_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
     elif architecture.needs_images:
         raise BadInput(
             f"The model {settings.model.name} needs images of at least 32 pixels a side, and the observations are "
-            f"{reads_as(space)}."
+            f"{Reading.of(space)}."
         )
     else:
         actor = _tower(settings, features, "actor")

@@ -7,8 +7,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from tf2rl_ports.envs import CATCH
-from tf2rl_ports.envs.handling import Handling
 from tf2rl_ports.envs.make import make_env
+from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.user_code import objects
 from tf2rl_ports.user_code.modules import import_user_module
 

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from tf2rl_ports.envs.make import check_api, make_env, protocol_of
+from tf2rl_ports.envs.checks import check_api
+from tf2rl_ports.envs.make import make_env, protocol_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.stages import SharedActions
 
@@ -40,12 +42,8 @@ def survey(settings: ApexSettings) -> Survey:
             found[game] = Survey(spaces, protocol_of(env), env.reset(seed=0)[0])
     first = found[settings.env[0]]
     for game, other in found.items():
-        one, two = first.spaces.observation, other.spaces.observation
-        if (one.shape, one.dtype) != (two.shape, two.dtype):
-            raise BadInput(
-                f"One network cannot play both {settings.env[0]} and {game}: their observations are "
-                f"{one.dtype} {one.shape} and {two.dtype} {two.shape}."
-            )
+        if difference := differences(first.spaces, other.spaces).get("observation"):
+            raise BadInput(f"One network cannot play both {settings.env[0]} and {game}: {difference}.")
     sizes = {game: other.spaces.action_size for game, other in found.items()}
     for index in range(max(settings.num_actors, len(settings.env))):
         game = game_of(settings, index)

@@ -7,9 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.atari import emulator, old_frameskip
-from tf2rl_ports.envs.screens import Conversion
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.stages import FireOnReset, FrameStack, has_fire
+from tf2rl_ports.envs.stages import Conversion, FireOnReset, FrameStack, has_fire
 from tf2rl_ports.quantities import Count, Width
 
 TERMINAL = "apex_terminal"

@@ -7,8 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.atari import emulator
-from tf2rl_ports.envs.screens import Conversion
-from tf2rl_ports.envs.stages import FrameStack
+from tf2rl_ports.envs.stages import Conversion, FrameStack
 from tf2rl_ports.quantities import Fraction, PositiveCount, Width
 
 ChannelOrder = Literal["bgr", "rgb"]

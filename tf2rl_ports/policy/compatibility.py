@@ -1,0 +1,87 @@
+"""Whether weights that were trained in one environment's spaces mean the same in another's."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict
+
+from tf2rl_ports.envs.reading import Field, Reading
+from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.stored_spaces import NUMERIC
+
+_WIDE = 1e5
+"""Bounds further apart than this stand for none."""
+
+
+def differences(trained: Spaces, given: Spaces, *, any_image_size: bool = False) -> dict[str, str]:
+    """What differs, under "observation" and "action". Types that hold the same numbers do not count.
+
+    `any_image_size` is for single layers: convolutions suit any size, and the shapes of the others show a change.
+    """
+    found, then, now = {}, _fields(trained.observation), _fields(given.observation)
+    if list(then) != list(now):
+        found["observation"] = f"the observation's parts were {', '.join(then)} and are now {', '.join(now)}"
+    elif changed := [name for name in then if not _mean_the_same(then[name], now[name], any_image_size)]:
+        found["observation"] = "; ".join(
+            f"{name} was read as {then[name]}, and is now read as {now[name]}" for name in changed
+        )
+    if _action_meaning(trained) != _action_meaning(given):
+        found["action"] = f"actions were {trained.action} and are now {given.action}"
+    for side in trained.flattened.keys() & given.flattened.keys():
+        old, new = (", ".join(spaces.flattened[side]) for spaces in (trained, given))
+        if old != new:
+            found[side] = f"the {side} was flattened in the order {old}, and now in the order {new}"
+    return found
+
+
+def sample_observations(space: Any, count: int) -> list[Any]:
+    """The same each time, in the environment's structure, with just the parts that are read. Tuples become dicts."""
+    rng = np.random.default_rng(0)
+
+    def sample(space: Any) -> Any:
+        if isinstance(space, Dict):
+            return {key: sample(part) for key, part in space.items()}
+        whole: dict[Any, Any] = {}
+        for field in Reading.of(space).fields:
+            *parents, last = (None, *field.path)
+            holder = whole
+            for key in parents:
+                holder = holder.setdefault(key, {})
+            holder[last] = _sample(field.space, rng)
+        return whole[None]
+
+    return [sample(space) for _ in range(count)]
+
+
+def _sample(space: Any, rng: np.random.Generator) -> np.ndarray:
+    low, high = (bound.astype(np.float64) for bound in Spaces(None, space).action_bounds)
+    near_zero = np.clip(0, low, high) + rng.normal(size=low.shape)
+    is_narrow = high - low < _WIDE
+    spread = rng.uniform(np.where(is_narrow, low, 0), np.where(is_narrow, high, 0))
+    values = np.clip(np.where(is_narrow, spread, near_zero), low, high).reshape(space.shape)
+    return np.asarray(values if np.issubdtype(space.dtype, np.floating) else np.rint(values), space.dtype)
+
+
+def _fields(space: Any) -> dict[str, Field]:
+    """By name, in the order in which a network gets them. A Dict here is a port's own."""
+    if isinstance(space, Dict):
+        parts = [(key, field) for key in sorted(space) for field in _fields(space[key]).values()]
+        return {field.name if field.path else key: field for key, field in parts}
+    return {field.name: field for field in Reading.of(space).fields}
+
+
+def _mean_the_same(one: Field, other: Field, any_image_size: bool) -> bool:
+    def meaning(field: Field) -> tuple[Any, ...]:
+        start = np.ravel(field.space.start).tolist() if field.choices else None
+        return field.choices, start, field.dtype, field.scale, field.axes, field.normalize
+
+    is_resized = any_image_size and one.axes is not None and one.size != other.size
+    return meaning(one) == meaning(other) and (is_resized or one.space.shape == other.space.shape)
+
+
+def _action_meaning(spaces: Spaces) -> Any:
+    if not isinstance(spaces.action, NUMERIC):
+        return spaces.action
+    dtype = np.float32 if spaces.continuous else np.int64
+    bounds = [bound.astype(dtype).tolist() for bound in spaces.action_bounds]
+    return spaces.continuous, spaces.multi_binary, spaces.action.shape, bounds
