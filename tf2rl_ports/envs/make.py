@@ -49,10 +49,11 @@ def make_env(
     found = _find(name) if isinstance(name, str) else name
     kwargs = {**(options or {}), **(handling.kwargs if handling else {})}
     rules = handling.rules if handling else 1
+    taken: list[Any] = []
     if isinstance(found, str):
         if handling and handling.kwargs:
             raise BadInput("env_kwargs does not apply to Atari games, which the setting `atari` sets up.")
-        env, taken = TimeLimit(atari(found), max_episode_steps) if max_episode_steps else atari(found), []
+        env = TimeLimit(atari(found), max_episode_steps) if max_episode_steps else atari(found)
     else:
         env, taken = _own_env(found, max_episode_steps, render, kwargs, rules)
     try:

@@ -45,7 +45,8 @@ def without_normalizers(env: gym.Env, rules: int) -> tuple[gym.Env, list[Any]]:
         elif rules > 2:
             raise _refusal(unknown[0], kind)
     lowest = max(removed, default=-1)
-    env, taken = layers[lowest + 1], []
+    env = layers[lowest + 1]
+    taken: list[Any] = []
     for index in range(lowest, -1, -1):
         if index not in removed:
             # A copy, since the chain may be the user's own object.
@@ -66,7 +67,7 @@ class _Unchanging(gym.Wrapper):
         wrapper.env = self._beneath = _Recording(wrapper.env)
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result: Any = self.env.step(action)
         for kind, given, passed_on in zip(_NORMALIZERS, self._beneath.latest, result, strict=False):
             if kind in self._normalizers and not np.array_equal(given, passed_on, equal_nan=True):
                 raise _refusal(self.env, kind)

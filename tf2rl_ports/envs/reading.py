@@ -221,7 +221,9 @@ def reading_of(space: gym.Space, handling: Handling) -> Reading | None:
 
 
 def _chosen_parts(space: gym.Space, keys: tuple[str, ...] | None) -> list[tuple[Path, Any]]:
-    parts = [(path, part) for path, part in leaves(space) if isinstance(part, NUMERIC) and all(part.shape)]
+    parts = [
+        (path, part) for path, part in leaves(space) if isinstance(part, NUMERIC) and all(part.shape or ())
+    ]
     names = [name_of(path) for path, _ in parts if path]
     for key in keys or ():
         if not any(_is_within(name, key) for name in names):
