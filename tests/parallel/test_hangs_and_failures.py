@@ -11,7 +11,7 @@ from tf2rl_ports.parallel.failures import Failure
 def test_silence_adds_up_but_leaves_out_a_suspension(monkeypatch):
     moments = iter([0, 0.5, 1.25, 3601.25, 3601.5, 3602, 3602.5])
     monkeypatch.setattr(hangs, "time", SimpleNamespace(monotonic=lambda: next(moments)))
-    silence = hangs.Silence()
+    silence = hangs.Watchdog()
     assert [silence.seconds() for _ in range(4)] == [0.5, 1.25, 2.25, 2.5]
     silence.reset()
     assert [silence.seconds(), silence.seconds()] == [0, 0.5]

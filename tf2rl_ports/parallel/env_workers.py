@@ -18,7 +18,7 @@ from tf2rl_ports.envs.vector import Players, Steps, joined
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.parallel import processes
 from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Silence, hang_failure
+from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
 from tf2rl_ports.state import State
 
 _POLL_SECONDS = 0.25
@@ -124,7 +124,7 @@ class _Worker:
             self.connection.send((method, arguments))
 
     def answer(self, seconds: float) -> Any:
-        silence = Silence()
+        silence = Watchdog()
         while not self.connection.poll(_POLL_SECONDS) and self.process.poll() is None:
             if silence.seconds() > seconds:
                 self.process.kill()

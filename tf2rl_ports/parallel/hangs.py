@@ -8,7 +8,7 @@ import traceback
 from tf2rl_ports.errors import RunFailure
 
 
-class Silence:
+class Watchdog:
     """The time since a worker's last sign of life, not counting any for which the job was suspended.
 
     The watcher calls `seconds` regularly. A gap between two calls counts for at most `longest_gap`, since a

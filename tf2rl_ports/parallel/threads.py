@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 
-from tf2rl_ports.parallel.hangs import Silence, hang_failure
+from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
 
 _POLL_SECONDS = 0.05
 _JOIN_SECONDS = 10.0
@@ -29,7 +29,7 @@ class Threads:
         ]
         self._stall_seconds = stall_seconds
         self._changed = threading.Condition()
-        self._in_cycle: dict[threading.Thread, Silence] = {}
+        self._in_cycle: dict[threading.Thread, Watchdog] = {}
         self._pausing = False
         self._ending = False
         self._error: BaseException | None = None
@@ -92,7 +92,7 @@ class Threads:
                 self._changed.wait_for(lambda: self._ending or not self._pausing)
                 if self._ending:
                     return
-                self._in_cycle[thread] = Silence()
+                self._in_cycle[thread] = Watchdog()
             try:
                 going = cycle()
             except BaseException as error:

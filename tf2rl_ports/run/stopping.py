@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from tf2rl_ports.errors import Interrupted
-from tf2rl_ports.parallel.hangs import Silence, describe_hang, hang_failure
+from tf2rl_ports.parallel.hangs import Watchdog, describe_hang, hang_failure
 from tf2rl_ports.parallel.signals import interrupt_main_thread, signals_handled_by
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Stopping:
         self.signal_number = 0
         self.saving = self.winding_up = False
         self._stall_seconds, self._last_words = stall_seconds, last_words
-        self._silence = Silence()
+        self._silence = Watchdog()
         self._announced = self._has_signals = False
         self._abort: BaseException | None = None
 

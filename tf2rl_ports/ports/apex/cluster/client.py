@@ -12,7 +12,7 @@ import tf2rl_ports
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Silence
+from tf2rl_ports.parallel.hangs import Watchdog
 from tf2rl_ports.ports.apex.cluster.roles import Address
 from tf2rl_ports.ports.apex.cluster.transport import MAX_MESSAGE_BYTES, Client, Message, NoAnswer, encode
 from tf2rl_ports.ports.apex.messages import Delivery, Welcome
@@ -128,7 +128,7 @@ class LearnerClient:
         patience = settings.lost_seconds if self.joined else settings.join_seconds
         # Several calls fit into the patience, so that one which a suspension outlasts is made again.
         call_seconds = min(patience / 4, _CALL_SECONDS)
-        silence, failures = Silence(longest_gap=call_seconds + _RETRY_SECONDS), 0
+        silence, failures = Watchdog(longest_gap=call_seconds + _RETRY_SECONDS), 0
         while self._patient or silence.seconds() < patience:
             try:
                 reply = self._transport.ask(request, call_seconds)

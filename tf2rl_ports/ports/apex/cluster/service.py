@@ -12,7 +12,7 @@ import numpy as np
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config, differences
 from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Silence
+from tf2rl_ports.parallel.hangs import Watchdog
 from tf2rl_ports.ports.apex.cluster.transport import Encoded, Message
 from tf2rl_ports.ports.apex.messages import Delivery, Report, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
@@ -59,7 +59,7 @@ class Session:
     """The process that holds an actor's number."""
 
     id: str
-    silence: Silence = field(default_factory=Silence)
+    silence: Watchdog = field(default_factory=Watchdog)
     batches: int = 0
     """The number that the actor gave to its latest batch."""
     ticket: int = 0

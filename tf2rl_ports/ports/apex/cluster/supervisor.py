@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import RunFailure
-from tf2rl_ports.parallel.hangs import Silence
+from tf2rl_ports.parallel.hangs import Watchdog
 from tf2rl_ports.parallel.processes import end_all, how_it_ended, spawn
 from tf2rl_ports.ports.apex.cluster.roles import (
     ACTORS_ENVIRONMENT,
@@ -50,7 +50,7 @@ class Supervisor:
         self._seen: set[int] = set()
         self._present: set[int] = set()
         self._ready = False
-        self._waiting, self._checked = Silence(), time.monotonic()
+        self._waiting, self._checked = Watchdog(), time.monotonic()
         self._wrong_tokens_told, self._next_token_notice = 0, 0.0
 
     def start(self) -> None:

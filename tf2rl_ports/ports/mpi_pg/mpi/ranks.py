@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 from tf2rl_ports.errors import BadInput, exit_code_of, import_extra
 from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Silence, hang_failure
+from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import Place
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Others:
         return _receive(self._comm, rank, lambda ready: self._wait_for(rank, ready, meanwhile))
 
     def _wait_for(self, rank: int, ready: Callable[[], T], meanwhile: Callable[[], None]) -> T:
-        silence = Silence()
+        silence = Watchdog()
 
         def watch() -> None:
             meanwhile()
