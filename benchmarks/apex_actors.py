@@ -8,12 +8,15 @@ code: the server, the replay, sampling, unpacking and serialising the weights.
 import argparse
 import contextlib
 import itertools
+import os
+import secrets
 import subprocess
 import sys
 import threading
 import time
 
 import numpy as np
+import zmq
 
 from tf2rl_ports.compute.runtime import start_tensorflow
 
@@ -22,7 +25,7 @@ start_tensorflow()
 from tf2rl_ports.compute.devices import Devices  # noqa: E402
 from tf2rl_ports.config.resolved import Config  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, RunEnded  # noqa: E402
-from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Address  # noqa: E402
+from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, TOKEN_VARIABLE, Address, Endpoint  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.transport import Server  # noqa: E402
 from tf2rl_ports.ports.apex.games import actors_env  # noqa: E402
@@ -60,8 +63,12 @@ def stand_in_for(actors: int, address: Address) -> None:
         settings.weights_period // settings.trajectory,
     )
 
+    token = os.environ[TOKEN_VARIABLE]
+    # Each client takes three sockets, and real actors do not share a process.
+    zmq.Context.instance().max_sockets = 10 * actors
+
     def replay(index: int) -> None:
-        client = LearnerClient(config, index, address, "", patient=True)
+        client = LearnerClient(config, index, Endpoint(address, token), patient=True)
         with contextlib.suppress(RunEnded):
             client.join()
             due = time.monotonic() + period * index / actors
@@ -105,8 +112,10 @@ def serve(actors: int, seconds: float) -> None:
                 updates += 1
         return steps / passed, updates / passed, (time.process_time() - cpu) / passed
 
-    with contextlib.closing(Server(ANY_LOOPBACK_PORT, "", service.answer)) as server:
-        child = subprocess.Popen([sys.executable, __file__, str(actors), f"--stand_in={server.address.port}"])
+    token = secrets.token_hex(16)
+    with contextlib.closing(Server(Endpoint(ANY_LOOPBACK_PORT, token), service.answer)) as server:
+        command = [sys.executable, __file__, str(actors), f"--stand_in={server.endpoint.address.port}"]
+        child = subprocess.Popen(command, env={**os.environ, TOKEN_VARIABLE: token})
         try:
             while len(service.sessions) < actors and child.poll() is None:
                 work_for(1)

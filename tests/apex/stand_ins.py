@@ -1,12 +1,13 @@
 """Small settings, and what an actor needs around it without a process of its own."""
 
 import contextlib
+import os
 import threading
 
 from tests.support import bindings_for
 from tf2rl_ports.ports.apex.cluster.actor_process import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
-from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, checked_free
+from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, checked_free, endpoint_at
 from tf2rl_ports.ports.apex.messages import Welcome
 from tf2rl_ports.training.configure import read_target
 
@@ -58,7 +59,7 @@ def actor_thread(config, address, index=0):
 
     def work():
         try:
-            act(config, index, LearnerClient(config, index, address, ""))
+            act(config, index, LearnerClient(config, index, endpoint_at(address, os.environ)))
         except Exception as error:
             errors.append(error)
 

@@ -1,18 +1,27 @@
 """The service and its client, over the real transport on loopback."""
 
+import contextlib
+import select
 import socket
+import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 import tf2rl_ports
 from tests.apex.stand_ins import config_of, free_address
+from tests.support import wait_until
 from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.ports.apex.cluster import transport
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, RunEnded
+from tf2rl_ports.ports.apex.cluster.roles import Address, Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source
-from tf2rl_ports.ports.apex.cluster.transport import Client, NoAnswer, Server, encode
-from tf2rl_ports.ports.apex.messages import Delivery, Report, Welcome
+from tf2rl_ports.ports.apex.cluster.transport import Client, NoAnswer, Server, key_pair
+from tf2rl_ports.ports.apex.messages import Delivery, Report, Welcome, encode
 from tf2rl_ports.ports.apex.transitions import Rows, column_types
 from tf2rl_ports.rl.packing import Packer
 
@@ -23,17 +32,17 @@ TYPES = column_types(Packer((4,), np.float32))
 class Listening:
     def __init__(self, address):
         self.config, self.updates, self.address = config_of(num_actors=2), 0, address
-        # Three times as much as one message holds.
+        # The weights take four pieces.
         source = Source(lambda index: Welcome(2, 0, 10), lambda: self.updates, lambda: self.weights)
         self.service = LearnerService(self.config, TYPES, source)
-        self.server = Server(address, TOKEN, self.service.answer)
+        self.server = Server(Endpoint(address, TOKEN), self.service.answer)
 
     @property
     def weights(self):
         return np.arange(3_000_000, dtype=np.float32) + self.updates
 
-    def joined(self, index=0, token=TOKEN, **values):
-        client = LearnerClient(config_of(**values), index, self.address, token)
+    def joined(self, index=0, token=TOKEN, address=None, **values):
+        client = LearnerClient(config_of(**values), index, Endpoint(address or self.address, token))
         client.join()
         return client
 
@@ -46,6 +55,42 @@ def learner():
     listening = Listening(free_address())
     yield listening
     listening.server.close()
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("tf2rl_ports.ports.apex.cluster.client._RETRY_SECONDS", 0.01)
+
+
+@contextlib.contextmanager
+def tunnel_to(address):
+    """Like `ssh -L`. Yields its own address, and all that passed towards the learner and back."""
+    sent, received, closing = bytearray(), bytearray(), threading.Event()
+
+    def forward(near, far):
+        while not closing.is_set():
+            for source in select.select([near, far], [], [], 0.05)[0]:
+                if not (data := source.recv(2**16)):
+                    return
+                (sent if source is near else received).extend(data)
+                (far if source is near else near).sendall(data)
+
+    def serve():
+        while not closing.is_set():
+            with (
+                contextlib.suppress(OSError),
+                entrance.accept()[0] as near,
+                socket.create_connection(address) as far,
+            ):
+                forward(near, far)
+
+    with socket.create_server(("127.0.0.1", 0)) as entrance:
+        entrance.settimeout(0.05)
+        (thread := threading.Thread(target=serve)).start()
+        try:
+            yield Address(*entrance.getsockname()), sent, received
+        finally:
+            closing.set(), thread.join()
 
 
 def delivery(number, rows=4, reports=()):
@@ -95,7 +140,6 @@ def test_weights_come_in_pieces_of_one_version_and_only_when_new(learner, monkey
     ("actor", "reason"),
     [
         ({"token": "a guess"}, "TF2RL_PORTS_TOKEN differs"),
-        ({"token": ""}, "TF2RL_PORTS_TOKEN differs"),
         ({"n_step": 9}, "apex.n_step: 9 in the actor"),
         ({"index": 2}, "takes actors 0 to 1"),
     ],
@@ -106,9 +150,58 @@ def test_a_stranger_is_refused_with_the_reason(learner, actor, reason):
     assert TOKEN not in str(refusal.value) and not learner.service.sessions
 
 
+def test_traffic_can_be_neither_read_nor_replayed(learner):
+    with tunnel_to(learner.address) as (address, sent, received):
+        client = learner.joined(address=address)
+        client.push(delivery(1))
+        weights = client.weights()
+    assert len(received) > weights.nbytes and learner.taken() == [(0, 1)]
+    for secret in (TOKEN.encode(), b"$array", b"session", b"welcome", weights[1000:1008].tobytes()):
+        assert secret not in sent + received
+
+    learner.service.sessions.clear()
+    with socket.create_connection(learner.address, 30) as again, contextlib.suppress(ConnectionError):
+        again.sendall(sent)
+        while again.recv(2**16):
+            pass
+    assert not learner.service.sessions and not learner.taken()
+
+
+@pytest.mark.parametrize("encrypted", [False, True], ids=["in clear text", "with the learner's public key"])
+def test_only_the_actors_key_gets_in(learner, encrypted):
+    with zmq.Context() as context, context.socket(zmq.REQ) as other:
+        other.linger = 0
+        if encrypted:
+            other.curve_serverkey = key_pair(TOKEN, "learner")[0]
+            other.curve_publickey, other.curve_secretkey = zmq.curve_keypair()
+        with other.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED) as monitor:
+            other.connect(f"tcp://{learner.address}")
+            event = recv_monitor_message(monitor)["event"]
+            other.disable_monitor()
+    assert event == zmq.EVENT_DISCONNECTED
+
+
+def test_a_tunnel_with_no_learner_behind_it_is_not_taken_for_a_wrong_token(learner):
+    with tunnel_to(free_address()) as (address, *_), pytest.raises(RunFailure, match="no answer"):
+        learner.joined(address=address, join_seconds=0.5)
+
+
+def test_wrong_tokens_are_logged_once_a_minute(learner, notices, monkeypatch):
+    def counts():
+        return [line.partition("(")[2] for line in notices.messages if "lacks the learner's" in line]
+
+    with pytest.raises(BadInput):
+        learner.joined(token="yesterday's secret")
+    wait_until(counts)
+    learner.joined()
+    assert len(counts()) == 1
+    monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 60))
+    wait_until(lambda: counts()[-1] == "3 so far).")
+
+
 def test_another_version_is_refused(learner):
     request = {"kind": "join", "task": 0, "session": "a", "version": "0.0.1", "bindings": {}}
-    reply = Client(learner.address, TOKEN).ask(encode(request), 30)
+    reply = Client(learner.server.endpoint).ask(encode(request), 30)
     assert reply == {"refused": f"it runs version 0.0.1, and the learner {tf2rl_ports.__version__}."}
 
 
@@ -116,11 +209,11 @@ def test_bad_messages_are_refused_and_harm_nothing(learner):
     client = learner.joined()
     of_objects = encode({"task": np.zeros(1)}).replace(b"<f8", b"|O8")
     for request in (b"", b"\xff" * 9, encode({"kind": "push"}), of_objects):
-        assert "malformed" in Client(learner.address, TOKEN).ask(request, 30)["refused"]
+        assert "malformed" in Client(learner.server.endpoint).ask(request, 30)["refused"]
     with pytest.raises(BadInput, match="state is float32"):
         client.push(delivery(1, rows=5))
     with pytest.raises(RunFailure, match=r"Lower apex\.trajectory"):
-        client.push(delivery(2, rows=100_000))
+        client.push(delivery(2, rows=2_000_000))
     client.push(delivery(3))
     assert learner.taken() == [(0, 3)]
 

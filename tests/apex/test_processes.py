@@ -121,7 +121,7 @@ def test_an_actor_of_a_cluster_outlasts_a_restart_but_not_its_learners_absence(t
         monkeypatch.setattr(
             "tf2rl_ports.ports.apex.cluster.service.LearnerService.dismiss", lambda *reason: None
         )
-        monkeypatch.setattr("tf2rl_ports.ports.apex.cluster.supervisor._FAREWELL_SECONDS", 0)
+        monkeypatch.setattr("tf2rl_ports.ports.apex.cluster.supervisor._SHUTDOWN_SECONDS", 0)
         for steps in (40, 80):
             tf2rl_ports.train("apex/cartpole", out=run, steps=steps, learner=address, bindings=tiny())
         said = actor.communicate(timeout=60)[1]

@@ -1,13 +1,14 @@
 """Roles from flags and variables, and the origin's config.json."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tf2rl_ports
 from tests.apex.stand_ins import tiny
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, Role, resolved, role_of, token_for
+from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, Role, endpoint_at, resolved, role_of
 from tf2rl_ports.training.configure import read_target
 
 CLUSTER = {"learner": ["head:7"], "actor": ["a:1", "b:1"]}
@@ -70,11 +71,35 @@ def test_role(flags, variables, role):
 def test_addresses():
     assert resolved("localhost:80") == Address("127.0.0.1", 80)
     assert str(resolved("[::1]:80")) == "[::1]:80"
-    assert token_for(resolved("127.0.0.1:80"), {}) == ""
     # These two only judge an address: they open nothing.
-    assert token_for(Address("192.0.2.1", 80), {TOKEN_VARIABLE: "secret\n"}) == "secret"
+    assert endpoint_at(Address("192.0.2.1", 80), {TOKEN_VARIABLE: "secret\n"}).token == "secret"
     with pytest.raises(BadInput, match=TOKEN_VARIABLE):
-        token_for(Address("0.0.0.0", 80), {})
+        endpoint_at(Address("0.0.0.0", 80), {})
+
+
+def test_without_a_token_one_users_commands_share_a_private_one(tmp_path, monkeypatch):
+    def token(_=None):
+        return endpoint_at(Address("127.0.0.1", 80), {}).token
+
+    def new_home(name):
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv("HOME", str(tmp_path / name))
+
+    new_home("other")
+    others = token()
+    new_home("me")
+    with ThreadPoolExecutor(8) as commands:
+        (mine,) = set(commands.map(token, range(8)))
+    (file,) = [path for path in (tmp_path / "me").rglob("*") if path.is_file()]
+    assert len(mine) == 32 and mine != others and file.stat().st_mode & 0o777 == 0o600
+
+    for mode, text in ((0o644, mine), (0o600, "\n")):
+        file.write_text(text), file.chmod(mode)
+        with pytest.raises(BadInput, match="empty, or open to other users"):
+            token()
+    monkeypatch.setenv("HOME", str(file))
+    with pytest.raises(BadInput, match=f"Cannot keep a token .* Set {TOKEN_VARIABLE}"):
+        token()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from tests.apex.stand_ins import config_of
-from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel import hangs
 from tf2rl_ports.ports.apex.cluster import supervisor as supervisor_module
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, LearnerGone
@@ -27,14 +26,14 @@ class Job:
         source = Source(lambda index: Welcome(1, 0, 0), lambda: 0, lambda: None)
         self.supervisor = LocalSupervisor(self.config, LearnerService(self.config, {}, source))
         self.supervisor.start()
-        self.address, self.token = (self.supervisor._orders[name] for name in ("address", "token"))
+        self.endpoint = self.supervisor._server.endpoint
 
     def spawn(self, index):
         self.starts += 1
         self.supervisor._processes[index] = SimpleNamespace(poll=lambda: None, wait=lambda seconds: 0)
 
-    def join(self, token=None, **options):
-        client = LearnerClient(self.config, 0, self.address, token or self.token, **options)
+    def join(self, **options):
+        client = LearnerClient(self.config, 0, self.endpoint, **options)
         client.join()
         return client
 
@@ -80,14 +79,3 @@ def test_an_actor_outlasts_a_suspension(job, monkeypatch, patient, lost_calls):
         lost_calls = 99
         with pytest.raises(LearnerGone):
             client.join()
-
-
-def test_wrong_tokens_are_logged_once_a_minute_and_never_shown(job, notices):
-    for _ in range(5):
-        with pytest.raises(BadInput):
-            job.join("yesterday's secret")
-        job.ready_after(1)
-    job.ready_after(60), job.ready_after(60)
-    lines = [line for line in notices.messages if "TF2RL_PORTS_TOKEN differs" in line]
-    assert [line.partition("(")[2] for line in lines] == ["1 so far).", "5 so far)."]
-    assert "yesterday" not in notices.text and job.token not in notices.text

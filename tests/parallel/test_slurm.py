@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Role, require_reachable_by_all, role_of
+from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Role, endpoint_at, role_of
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
 
 SHELL = {
@@ -51,7 +51,7 @@ def test_only_a_real_task_has_companions(more, terminal, step, size, monkeypatch
     assert role_of(Role(learner="127.0.0.1:8000"), os.environ).num_actors == (size - 1 or None)
     if size == 1:
         assert role_of(Role(), os.environ) is None
-        require_reachable_by_all(ANY_LOOPBACK_PORT, os.environ)
+        endpoint_at(ANY_LOOPBACK_PORT, {**os.environ, "TF2RL_PORTS_TOKEN": "secret"})
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,48 @@
-"""What actors and the learner tell each other, whatever carries it."""
+"""What actors and the learner tell each other, and its encoding: JSON and numbers, never a pickle."""
 
+import json
 import math
+import struct
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.ports.apex.transitions import Rows
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.packing import from_plain, to_plain
+from tf2rl_ports.rl.prioritised_replay import ColumnTypes
 from tf2rl_ports.training.agent import Agent
+
+Message = dict[str, Any]
+
+_LENGTH = struct.Struct("<I")
+
+
+def encode(message: Message) -> bytes:
+    buffers: list[memoryview] = []
+
+    def describe(array: np.ndarray) -> Message:
+        start = sum(map(len, buffers))
+        buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return {"$array": [array.dtype.str, array.shape, start]}
+
+    header = json.dumps(message, default=describe).encode()
+    return b"".join([_LENGTH.pack(len(header)), header, *buffers])
+
+
+def decode(data: bytes) -> Message:
+    """The arrays are read-only views of `data`. NumPy refuses to make Python objects of it."""
+    header_end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
+
+    def rebuild(value: Message) -> Any:
+        if "$array" not in value:
+            return value
+        dtype, shape, start = value["$array"]
+        return np.frombuffer(data, dtype, math.prod(shape), header_end + start).reshape(shape)
+
+    return json.loads(data[_LENGTH.size : header_end], object_hook=rebuild)
 
 
 class Welcome(NamedTuple):
@@ -52,6 +85,19 @@ class Delivery(NamedTuple):
     """Of those steps, by size and before clipping."""
     returns: Sequence[float] = ()
     """The discounted return so far at each of those steps, if the learner normalises rewards."""
+
+    def to_message(self) -> Message:
+        return {**self._asdict(), "transitions": to_plain(self.transitions._asdict())}
+
+    @classmethod
+    def from_message(cls, message: Message, types: ColumnTypes, size: int) -> "Delivery":
+        """Refuses a batch that does not fit the replay, as from an actor with another version of the environment."""
+        columns = from_plain(message["transitions"])
+        for name, (shape, dtype) in types.items():
+            if (columns[name].shape, columns[name].dtype) != ((size, *shape), dtype):
+                raise ValueError(f"{name} is {columns[name].dtype} {columns[name].shape}")
+        reports = [Report(*values) for values in message["reports"]]
+        return cls(**{**message, "transitions": Rows(**columns), "reports": reports})
 
 
 class Connection(Protocol):

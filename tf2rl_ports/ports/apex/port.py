@@ -23,7 +23,6 @@ from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.cluster import roles
 from tf2rl_ports.ports.apex.cluster.actor_process import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
-from tf2rl_ports.ports.apex.cluster.supervisor import Endpoint
 from tf2rl_ports.ports.apex.fast import FastApeX
 from tf2rl_ports.ports.apex.games import Survey, actors_env, first_actors, survey
 from tf2rl_ports.ports.apex.networks import policy_of, q_network
@@ -52,7 +51,7 @@ _FRAME_GROWTH = 2
 class ApexPort(Port[ApexSettings]):
     settings_type = ApexSettings
     takes_roles = True
-    _endpoint: Endpoint | None = None
+    _endpoint: roles.Endpoint | None = None
 
     def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
         settings = job.config.settings
@@ -62,13 +61,13 @@ class ApexPort(Port[ApexSettings]):
             return train_here(job)
         host = f"[{settings.server_ip}]" if ":" in settings.server_ip else settings.server_ip
         address = roles.resolved(role.learner or f"{host}:{settings.server_port}")
-        roles.require_reachable_by_all(address, os.environ)
-        token = roles.token_for(address, os.environ)
+        endpoint = roles.endpoint_at(address, os.environ)
         if role.job_name == "actor":
             index = role.task or 0
-            act(job.config, index, LearnerClient(job.config, index, address, token))
+            act(job.config, index, LearnerClient(job.config, index, endpoint))
             return None
-        self._endpoint = Endpoint(roles.checked_free(address), token)
+        roles.checked_free(address)
+        self._endpoint = endpoint
         if role.num_actors not in (None, settings.num_actors):
             logger.info("The cluster's size sets apex.num_actors to %d.", role.num_actors)
             config = job.config.with_settings(num_actors=role.num_actors)

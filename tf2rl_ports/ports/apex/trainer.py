@@ -10,8 +10,9 @@ from tf2rl_ports.envs.rewards import RewardClip, RewardNormalizer
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.ports.apex.agent import ApeX
+from tf2rl_ports.ports.apex.cluster.roles import Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source
-from tf2rl_ports.ports.apex.cluster.supervisor import Endpoint, LocalSupervisor, Supervisor
+from tf2rl_ports.ports.apex.cluster.supervisor import LocalSupervisor, Supervisor
 from tf2rl_ports.ports.apex.games import game_of
 from tf2rl_ports.ports.apex.loop import Learner
 from tf2rl_ports.ports.apex.messages import Delivery, Report, WeightVector, Welcome

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.threads import Threads
 from tf2rl_ports.ports.apex.agent import ApeX
-from tf2rl_ports.ports.apex.cluster.client import LearnerClient, LearnerGone, Refused, RunEnded
+from tf2rl_ports.ports.apex.cluster.client import LearnerClient, RunEnded
 from tf2rl_ports.ports.apex.fast import actor_type
 from tf2rl_ports.ports.apex.games import actors_env, survey
 from tf2rl_ports.training.registry import port_of
@@ -34,7 +33,7 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
         ]
         client.join()
         logger.info("Actor %d has joined the learner.", index)
-        with errors_reported(client):
+        with client.reporting_errors():
             actor = actor_type(agent)(settings, index, envs, agent, client)
 
         def cycle() -> bool:
@@ -43,18 +42,10 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
             return True
 
         # The steps run in a thread, so that this one can notice a hang, a signal or the learner's end.
-        with Threads([cycle], settings.stall_seconds, [f"actor {index}"]) as threads, errors_reported(client):
+        with (
+            Threads([cycle], settings.stall_seconds, [f"actor {index}"]) as threads,
+            client.reporting_errors(),
+        ):
             while threads.working():
                 client.keep_alive()
     logger.info("The learner has ended the run.")
-
-
-@contextlib.contextmanager
-def errors_reported(client: LearnerClient) -> Iterator[None]:
-    try:
-        yield
-    except (RunEnded, LearnerGone, Refused):
-        raise
-    except Exception as error:
-        client.report(error)
-        raise

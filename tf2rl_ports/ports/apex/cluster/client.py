@@ -1,10 +1,11 @@
-"""An actor's end of the conversation. It outlasts a broken connection, but not a learner that stays away."""
+"""An actor's connection to the learner. It outlasts a broken link, but not a learner that stays away."""
 
 import contextlib
 import logging
 import secrets
 import threading
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,18 +14,15 @@ from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.parallel.failures import Failure
 from tf2rl_ports.parallel.hangs import Watchdog
-from tf2rl_ports.ports.apex.cluster.roles import Address
-from tf2rl_ports.ports.apex.cluster.transport import MAX_MESSAGE_BYTES, Client, Message, NoAnswer, encode
-from tf2rl_ports.ports.apex.messages import Delivery, Welcome
-from tf2rl_ports.rl.packing import to_plain
-from tf2rl_ports.run.console import size
+from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Endpoint
+from tf2rl_ports.ports.apex.cluster.transport import MAX_REQUEST_BYTES, Client, NoAnswer, Rejected
+from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome, encode
 
 logger = logging.getLogger(__name__)
 
-_HEARTBEAT_SECONDS = 2.0
-_CALL_SECONDS = 10.0
-_RETRY_SECONDS = 0.2
-_LONGEST_ERROR = 20_000
+_HEARTBEAT_SECONDS, _CALL_SECONDS, _RETRY_SECONDS = 2.0, 10.0, 0.2
+# One handshake can also fail because the learner is just starting or stopping.
+_MAX_REJECTIONS = 3
 
 
 class RunEnded(Exception):
@@ -36,7 +34,7 @@ class LearnerGone(RunFailure):
 
 
 class Refused(BadInput):
-    pass
+    """The learner does not admit this actor."""
 
 
 class LearnerClient:
@@ -44,40 +42,31 @@ class LearnerClient:
 
     welcome: Welcome
 
-    def __init__(
-        self, config: Config, index: int, address: Address, token: str, *, patient: bool = False
-    ) -> None:
-        self._patient = patient
-        self._config, self._index, self._address = config, index, address
-        self._transport = Client(address, token)
-        self._session = secrets.token_hex(8)
-        self._lock = threading.RLock()
-        self._answered = time.monotonic()
-        self._batches = 0
-        self._weights_at: int | None = None
-        self._wait = 0.0
+    def __init__(self, config: Config, index: int, endpoint: Endpoint, *, patient: bool = False) -> None:
+        self._config, self._index, self._endpoint, self._patient = config, index, endpoint, patient
+        self._connection: Client | None = None
+        self._session, self._lock = secrets.token_hex(8), threading.RLock()
+        self._answered_at, self._batches, self._wait = time.monotonic(), 0, 0.0
+        self._weights_version: int | None = None
         self.joined = False
 
     def join(self) -> None:
         reply = self._ask("join", version=tf2rl_ports.__version__, bindings=self._config.fixed_bindings())
-        self.welcome, self.joined, self._weights_at = Welcome(*reply["welcome"]), True, None
+        self.welcome, self.joined, self._weights_version = Welcome(*reply["welcome"]), True, None
 
     def weights(self) -> np.ndarray | None:
         pieces: list[np.ndarray] = []
-        while True:
-            reply = self._ask("weights", have=self._weights_at, start=sum(map(len, pieces)))
-            if reply["piece"] is None:
-                return None
+        while reply := self._ask("weights", have=self._weights_version, start=sum(map(len, pieces))):
             pieces = [*pieces, reply["piece"]] if reply["start"] else [reply["piece"]]
             if reply["last"]:
-                self._weights_at = reply["updates"]
+                self._weights_version = reply["updates"]
                 return np.concatenate(pieces)
+        return None
 
     def push(self, delivery: Delivery) -> None:
         """Afterwards, take no step while `held_up()`."""
         self._batches += 1
-        fields = {**delivery._asdict(), "transitions": to_plain(delivery.transitions._asdict())}
-        self._wait = self._ask("push", number=self._batches, **fields)["wait"]
+        self._wait = self._ask("push", number=self._batches, delivery=delivery.to_message())["wait"]
 
     def held_up(self) -> bool:
         """If the latest batch found the queue full, waits a little and asks again."""
@@ -89,61 +78,64 @@ class LearnerClient:
     def keep_alive(self) -> None:
         """From another thread: keeps in touch while the actor is busy with slow steps."""
         interval = min(_HEARTBEAT_SECONDS, self._config.settings.lost_seconds / 10)
-        if time.monotonic() - self._answered <= interval:
-            return
-        if self._lock.acquire(blocking=False):
-            try:
+        # While the actor waits for the learner, so does its watcher, which would otherwise count a hang.
+        with self._lock:
+            if self._connection and time.monotonic() - self._answered_at > interval:
                 self._ask("status")
-            finally:
-                self._lock.release()
-        else:
-            # The actor is waiting for the learner. So does its watcher, which would otherwise count a hang.
-            with self._lock:
-                pass
 
-    def report(self, error: Exception) -> None:
-        text, is_bad_input = Failure.of(error)
-        with contextlib.suppress(RunEnded, LearnerGone, Refused):
-            self._ask("failure", failure=Failure(text[-_LONGEST_ERROR:], is_bad_input))
+    @contextlib.contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """The learner shows the error too, since nobody may see this process's output."""
+        try:
+            yield
+        except (RunEnded, LearnerGone, Refused):
+            raise
+        except Exception as error:
+            with contextlib.suppress(RunEnded, LearnerGone, Refused):
+                self._ask("failure", failure=Failure.of(error))
+            raise
 
     def _ask(self, kind: str, **fields: object) -> Message:
         request = encode({"kind": kind, "task": self._index, "session": self._session, **fields})
-        if len(request) > MAX_MESSAGE_BYTES:
-            raise RunFailure(
-                f"A batch takes {size(len(request))}, and a message holds {size(MAX_MESSAGE_BYTES)}. "
-                "Lower apex.trajectory."
-            )
+        if len(request) > MAX_REQUEST_BYTES:
+            raise RunFailure(f"A batch takes more than {MAX_REQUEST_BYTES >> 20} MiB. Lower apex.trajectory.")
         with self._lock:
-            while "stranger" in (reply := self._deliver(request)):
+            while "unknown_actor" in (reply := self._ask_with_retries(request)):
                 logger.info("The learner has restarted. Actor %d joins it again.", self._index)
                 self.join()
         if "refused" in reply:
-            raise Refused(f"The learner at {self._address} refuses actor {self._index}: {reply['refused']}")
+            raise Refused(
+                f"The learner at {self._endpoint.address} refuses actor {self._index}: {reply['refused']}"
+            )
         if "ended" in reply:
             raise LearnerGone(f"The learner stopped: {reply['ended']}") if reply["ended"] else RunEnded()
         return reply
 
-    def _deliver(self, request: bytes) -> Message:
-        settings = self._config.settings
-        patience = settings.lost_seconds if self.joined else settings.join_seconds
+    def _ask_with_retries(self, request: bytes) -> Message:
+        setting = "lost_seconds" if self.joined else "join_seconds"
+        patience, address = getattr(self._config.settings, setting), self._endpoint.address
         # Several calls fit into the patience, so that one which a suspension outlasts is made again.
         call_seconds = min(patience / 4, _CALL_SECONDS)
-        silence, failures = Watchdog(longest_gap=call_seconds + _RETRY_SECONDS), 0
-        while self._patient or silence.seconds() < patience:
+        watchdog, failures, rejections = Watchdog(longest_gap=call_seconds + _RETRY_SECONDS), 0, 0
+        while self._patient or watchdog.seconds() < patience:
+            self._connection = self._connection or Client(self._endpoint)
             try:
-                reply = self._transport.ask(request, call_seconds)
-            except NoAnswer:
+                reply = self._connection.ask(request, call_seconds)
+            except NoAnswer as error:
+                self._connection, rejections = None, rejections + 1 if isinstance(error, Rejected) else 0
+                if rejections == _MAX_REJECTIONS:
+                    return {
+                        "refused": f"its {TOKEN_VARIABLE} differs from the learner's, or this is no learner's port."
+                    }
                 if not failures:
-                    logger.info("Actor %d is waiting for the learner at %s.", self._index, self._address)
+                    logger.info("Actor %d is waiting for the learner at %s.", self._index, address)
                 failures += 1
                 time.sleep(_RETRY_SECONDS)
                 continue
             if failures:
                 logger.info("Actor %d has reached the learner.", self._index)
-            self._answered = time.monotonic()
+            self._answered_at = time.monotonic()
             return reply
-        setting = "lost_seconds" if self.joined else "join_seconds"
         raise LearnerGone(
-            f"Actor {self._index} had no answer from the learner at {self._address} for {patience:g} s "
-            f"(apex.{setting})."
+            f"Actor {self._index} had no answer from the learner at {address} for {patience:g} s (apex.{setting})."
         )

@@ -4,14 +4,15 @@ import json
 import os
 import sys
 
+from tf2rl_ports.errors import exit_code_of
 from tf2rl_ports.parallel.processes import follow_parent
+from tf2rl_ports.ports.apex.cluster.roles import Address, Endpoint
 
 
 def main() -> None:
     follow_parent()
     orders = json.load(sys.stdin)
     from tf2rl_ports.compute.runtime import own_the_process, start_tensorflow
-    from tf2rl_ports.errors import exit_code_of
 
     own_the_process()
     start_tensorflow()
@@ -22,21 +23,19 @@ def main() -> None:
 def _serve(orders: dict) -> int:
     from tf2rl_ports.config.resolved import Config
     from tf2rl_ports.ports.apex.cluster.actor_process import act
-    from tf2rl_ports.ports.apex.cluster.client import LearnerClient, LearnerGone
-    from tf2rl_ports.ports.apex.cluster.roles import Address
+    from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused
 
-    config = Config.unpack(orders["config"])
-    client = LearnerClient(config, orders["task"], Address(*orders["address"]), orders["token"], patient=True)
+    config, index = Config.unpack(orders["config"]), int(sys.argv[1])
+    client = LearnerClient(
+        config, index, Endpoint(Address(*orders["address"]), orders["token"]), patient=True
+    )
     try:
-        with config.in_gin():
-            act(config, orders["task"], client)
-    except LearnerGone:
-        return 1
-    except Exception as error:
-        # The learner shows the error, also where nobody sees this process's output.
-        if not client.joined:
-            client.join()
-            client.report(error)
+        with client.reporting_errors(), config.in_gin():
+            act(config, index, client)
+    except Refused:
+        raise
+    except Exception:
+        # The learner shows the error.
         return 1
     return 0
 

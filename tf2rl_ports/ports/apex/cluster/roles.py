@@ -1,10 +1,15 @@
 """Which role of a cluster this process takes, and where its learner is. Imports no TensorFlow."""
 
+import contextlib
 import ipaddress
 import json
+import os
 import re
+import secrets
 import socket
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from tf2rl_ports.errors import BadInput
@@ -29,9 +34,12 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def is_loopback(self) -> bool:
-        return ipaddress.ip_address(self.host).is_loopback
+
+class Endpoint(NamedTuple):
+    """Where the learner is, and the secret that it shares with its actors."""
+
+    address: Address
+    token: str
 
 
 ANY_LOOPBACK_PORT = Address("127.0.0.1", 0)
@@ -75,22 +83,22 @@ def resolved(text: str) -> Address:
     return Address(str(ipv4_first[4][0]), int(parts["port"]))
 
 
-def token_for(address: Address, variables: Mapping[str, str]) -> str:
-    token = variables.get(TOKEN_VARIABLE, "").strip()
-    if not (token or address.is_loopback):
-        raise BadInput(
-            f"{address} is beyond loopback, so the learner and its actors need a shared token. Give "
-            f"all the same secret, as in: export {TOKEN_VARIABLE}=$(openssl rand -hex 16)"
-        )
-    return token
-
-
-def require_reachable_by_all(address: Address, variables: Mapping[str, str]) -> None:
-    if address.is_loopback and _slurm_number(own_variables(variables), "SLURM_STEP_NUM_NODES", 1) > 1:
+def endpoint_at(address: Address, variables: Mapping[str, str]) -> Endpoint:
+    loopback, token = (
+        ipaddress.ip_address(address.host).is_loopback,
+        variables.get(TOKEN_VARIABLE, "").strip(),
+    )
+    if loopback and _slurm_number(own_variables(variables), "SLURM_STEP_NUM_NODES", 1) > 1:
         raise BadInput(
             f"This Slurm step spans several nodes, which cannot all reach {address}. Give --learner "
             "HOST:PORT with the first node's address on the cluster's network."
         )
+    if not (token or loopback):
+        raise BadInput(
+            f"{address} is beyond loopback, so the learner and its actors need a shared token. Give "
+            f"all the same secret, as in: export {TOKEN_VARIABLE}=$(openssl rand -hex 16)"
+        )
+    return Endpoint(address, token or _user_token())
 
 
 def checked_free(address: Address) -> Address:
@@ -106,6 +114,26 @@ def checked_free(address: Address) -> Address:
             f"The learner cannot listen on {address}: {error.strerror}. Give --learner an address of this "
             "machine, and a free port."
         ) from error
+
+
+def _user_token() -> str:
+    """Shared by this user's commands, through a file that nobody else can read."""
+    path = Path.home() / ".tf2rl_ports" / "apex_token"
+    try:
+        path.parent.mkdir(0o700, exist_ok=True)
+        # Of commands that start together, the first link wins, and none sees half a file.
+        with (
+            tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as new,
+            contextlib.suppress(FileExistsError),
+        ):
+            new.write(secrets.token_hex(16).encode())
+            os.link(new.name, path)
+        token, status = os.fsdecode(path.read_bytes().strip()), path.stat()
+    except OSError as error:
+        raise BadInput(f"Cannot keep a token in {path}: {error.strerror}. Set {TOKEN_VARIABLE}.") from error
+    if not token or status.st_mode & 0o077 or status.st_uid != os.geteuid():
+        raise BadInput(f"{path} is empty, or open to other users. Delete it, or set {TOKEN_VARIABLE}.")
+    return token
 
 
 def _from_tf_config(variables: Mapping[str, str]) -> Role | None:

@@ -1,6 +1,7 @@
-"""The learner's end of the conversation: admits actors, queues their batches, and hands out weights."""
+"""The learner's service: admits actors, queues their batches, and hands out weights."""
 
 import collections
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -13,39 +14,23 @@ import tf2rl_ports
 from tf2rl_ports.config.resolved import Config, differences
 from tf2rl_ports.parallel.failures import Failure
 from tf2rl_ports.parallel.hangs import Watchdog
-from tf2rl_ports.ports.apex.cluster.transport import Encoded, Message
-from tf2rl_ports.ports.apex.messages import Delivery, Report, Welcome
+from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
-from tf2rl_ports.ports.apex.transitions import Rows
-from tf2rl_ports.rl.packing import from_plain
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes
 
-_PIECE_NUMBERS = 750_000
+logger = logging.getLogger(__name__)
+
+# Weights travel in pieces, so that no call outlasts its time limit on a busy link.
+_PIECE_SIZE = 750_000
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.005, 1.0
 
 
 class Source(NamedTuple):
-    """What actors can learn of the learner. These are called from the server's threads."""
+    """What actors can learn of the learner. These are called from the server's thread."""
 
     welcome: Callable[[int], Welcome]
     updates: Callable[[], int]
     weights: Callable[[], np.ndarray]
-
-
-class Snapshot(NamedTuple):
-    updates: int
-    pieces: dict[int, Encoded]
-    """The replies that make up a download, by where each starts in the weights."""
-
-
-def snapshot_of(updates: int, weights: np.ndarray) -> Snapshot:
-    def reply(start: int, end: int) -> Encoded:
-        return Encoded(
-            {"updates": updates, "start": start, "piece": weights[start:end], "last": end >= len(weights)}
-        )
-
-    starts = range(0, max(len(weights), 1), _PIECE_NUMBERS)
-    return Snapshot(updates, {start: reply(start, start + _PIECE_NUMBERS) for start in starts})
 
 
 class Queued(NamedTuple):
@@ -59,12 +44,13 @@ class Session:
     """The process that holds an actor's number."""
 
     id: str
-    silence: Watchdog = field(default_factory=Watchdog)
+    watchdog: Watchdog = field(default_factory=Watchdog)
     batches: int = 0
     """The number that the actor gave to its latest batch."""
     ticket: int = 0
     """That batch's place among all that were ever queued."""
-    download: Snapshot | None = None
+    download: tuple[int, np.ndarray] | None = None
+    """The count of updates, and the weights, that the actor is fetching."""
     dismissed: bool = False
 
 
@@ -74,53 +60,52 @@ class LearnerService:
     def __init__(self, config: Config, types: ColumnTypes, source: Source) -> None:
         self._settings: ApexSettings = config.settings
         self._bindings, self._types, self._source = config.fixed_bindings(), types, source
-        self._lock = threading.Lock()
-        self._arrived = threading.Condition(self._lock)
+        self._lock = threading.Condition()
         self._queue: collections.deque[Queued] = collections.deque()
         self._taken = 0
-        self._snapshot = Snapshot(-1, {})
-        self._farewell: Message | None = None
+        self._snapshot = (-1, np.empty(0))
+        self._end_message: Message | None = None
         self.sessions: dict[int, Session] = {}
-        self.notices: collections.deque[str] = collections.deque(maxlen=100)
         self.error: Exception | None = None
         """The first error that an actor reported."""
 
     def take(self, patience: float = 0.0) -> Queued | None:
-        with self._arrived:
-            if not self._arrived.wait_for(lambda: self._queue, patience):
+        with self._lock:
+            if not self._lock.wait_for(lambda: self._queue, patience):
                 return None
             self._taken += 1
             return self._queue.popleft()
 
     def dismiss(self, failure: str | None = None) -> None:
         """From now on, tells every actor that the run has ended. The first reason stands."""
-        self._farewell = self._farewell or {"ended": failure}
+        self._end_message = self._end_message or {"ended": failure}
 
     def answer(self, request: Message) -> Message:
         index, kind = request["task"], request["kind"]
-        if kind == "join" and not self._farewell:
+        if kind == "join" and not self._end_message:
             return self._join(request)
         session = self.sessions.get(index)
         if session and session.id != request["session"]:
-            return self._farewell or {"refused": f"another process has joined as actor {index}."}
+            return self._end_message or {"refused": f"another process has joined as actor {index}."}
         if session:
-            session.silence.reset()
-            session.dismissed = bool(self._farewell)
-        if self._farewell or not session:
-            return self._farewell or {"stranger": True}
-        match kind:
-            case "weights":
-                return self._weights(session, request["have"], request["start"])
-            case "push":
-                self._push(session, index, request["number"], self._checked(request))
-            case "failure":
-                self.error = self.error or Failure(*request["failure"]).error(f"Actor {index}")
+            session.watchdog.reset()
+            session.dismissed = bool(self._end_message)
+        if kind == "failure":
+            self.error = self.error or Failure(*request["failure"]).error(f"Actor {index}")
+            return {}
+        if self._end_message or not session:
+            return self._end_message or {"unknown_actor": True}
+        if kind == "weights":
+            return self._weights(session, request["have"], request["start"])
+        if kind == "push":
+            delivery = Delivery.from_message(request["delivery"], self._types, self._settings.trajectory)
+            self._push(session, index, request["number"], delivery)
         return {"wait": self._wait_for(session)}
 
     def _join(self, request: Message) -> Message:
         index = request["task"]
-        if reason := self._objection(request):
-            self.notices.append(f"Refused actor {index}: {reason}")
+        if reason := self._reason_to_refuse(request):
+            logger.warning("Refused actor %s: %s", index, reason)
             return {"refused": reason}
         with self._lock:
             if index not in self.sessions or self.sessions[index].id != request["session"]:
@@ -129,7 +114,7 @@ class LearnerService:
             queued_games = sum(len(item.delivery.reports) for item in self._queue if item.actor == index)
         return {"welcome": welcome._replace(games=welcome.games + queued_games)}
 
-    def _objection(self, request: Message) -> str | None:
+    def _reason_to_refuse(self, request: Message) -> str | None:
         if request["version"] != tf2rl_ports.__version__:
             return f"it runs version {request['version']}, and the learner {tf2rl_ports.__version__}."
         if lines := differences(request["bindings"], self._bindings, "in the actor", "in the learner"):
@@ -139,24 +124,26 @@ class LearnerService:
         return None
 
     def _weights(self, session: Session, have: int | None, start: int) -> Message:
-        """One piece. All pieces of a download come from one snapshot."""
-        updates, download = self._source.updates(), session.download
-        if start == 0 and have == updates:
-            return {"piece": None}
-        if start == 0 or download is None:
-            if self._snapshot.updates != updates:
-                self._snapshot = snapshot_of(updates, self._source.weights())
-            download, start = self._snapshot, 0
-        session.download = None if download.pieces[start]["last"] else download
-        return download.pieces[start]
+        """One piece, or nothing if the actor is up to date. All pieces of a download come from one snapshot."""
+        if start == 0 or session.download is None:
+            updates, start = self._source.updates(), 0
+            if have == updates:
+                return {}
+            if self._snapshot[0] != updates:
+                self._snapshot = (updates, self._source.weights())
+            session.download = self._snapshot
+        (updates, weights), end = session.download, start + _PIECE_SIZE
+        if last := end >= len(weights):
+            session.download = None
+        return {"updates": updates, "start": start, "piece": weights[start:end], "last": last}
 
     def _push(self, session: Session, index: int, number: int, delivery: Delivery) -> None:
-        with self._arrived:
+        with self._lock:
             # A call that timed out is sent again, though it may have arrived.
             if number > session.batches:
                 self._queue.append(Queued(index, delivery, time.monotonic()))
                 session.batches, session.ticket = number, self._taken + len(self._queue)
-                self._arrived.notify()
+                self._lock.notify()
 
     def _wait_for(self, session: Session) -> float:
         """Seconds until the actor should ask again, or 0 once its batch has a place in the queue."""
@@ -166,24 +153,3 @@ class LearnerService:
             # The oldest batch's age is how long a full queue lasts, so it is still well filled afterwards.
             age = time.monotonic() - self._queue[0].arrival
         return min(max(age / 3, _SHORTEST_WAIT), _LONGEST_WAIT)
-
-    def _checked(self, request: Message) -> Delivery:
-        columns, errors, rows = (
-            from_plain(request["transitions"]),
-            request["errors"],
-            self._settings.trajectory,
-        )
-        for name, (shape, dtype) in self._types.items():
-            if (columns[name].shape, columns[name].dtype) != ((rows, *shape), dtype):
-                raise ValueError(f"{name} is {columns[name].dtype} {columns[name].shape}")
-        if errors is not None and errors.shape != (rows,):
-            raise ValueError(f"{errors.shape} errors for {rows} transitions")
-        reports = [Report(*values) for values in request["reports"]]
-        return Delivery(
-            Rows(**columns),
-            errors,
-            int(request["steps"]),
-            reports,
-            float(request["largest_reward"]),
-            [float(each) for each in request.get("returns", ())],
-        )

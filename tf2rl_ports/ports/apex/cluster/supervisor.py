@@ -7,18 +7,12 @@ import secrets
 import subprocess
 import time
 from collections.abc import Collection
-from typing import NamedTuple
 
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.parallel.hangs import Watchdog
 from tf2rl_ports.parallel.processes import end_all, how_it_ended, spawn
-from tf2rl_ports.ports.apex.cluster.roles import (
-    ACTORS_ENVIRONMENT,
-    ANY_LOOPBACK_PORT,
-    TOKEN_VARIABLE,
-    Address,
-)
+from tf2rl_ports.ports.apex.cluster.roles import ACTORS_ENVIRONMENT, ANY_LOOPBACK_PORT, Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService
 from tf2rl_ports.ports.apex.cluster.transport import Server
 from tf2rl_ports.ports.apex.settings import ApexSettings
@@ -26,17 +20,9 @@ from tf2rl_ports.ports.apex.settings import ApexSettings
 logger = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.2
-_FAREWELL_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 5.0
 _START_SECONDS_PER_PROCESS = 15.0
-_FRUITLESS_STARTS = 3
-_TOKEN_NOTICE_SECONDS = 60.0
-
-
-class Endpoint(NamedTuple):
-    """Where actors that somebody else starts will find the learner."""
-
-    address: Address
-    token: str
+_MAX_FAILED_STARTS = 3
 
 
 class Supervisor:
@@ -44,17 +30,16 @@ class Supervisor:
 
     def __init__(self, config: Config, service: LearnerService, endpoint: Endpoint) -> None:
         self._settings: ApexSettings = config.settings
-        self._service, self._server = service, Server(endpoint.address, endpoint.token, service.answer)
+        self._service, self._server = service, Server(endpoint, service.answer)
         self._indices = set(range(self._settings.num_actors))
         self._patience = self._settings.join_seconds
         self._seen: set[int] = set()
         self._present: set[int] = set()
         self._ready = False
         self._waiting, self._checked = Watchdog(), time.monotonic()
-        self._wrong_tokens_told, self._next_token_notice = 0, 0.0
 
     def start(self) -> None:
-        logger.info("Listening on %s for %s.", self._server.address, _named(self._indices))
+        logger.info("Listening on %s for %s.", self._server.endpoint.address, _describe(self._indices))
 
     def ready(self) -> bool:
         """Whether training may go on. Raises an actor's error, or `RunFailure` if waiting is in vain."""
@@ -70,19 +55,13 @@ class Supervisor:
 
     def close(self) -> None:
         """Stays until the actors have heard that the run is over."""
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        while time.monotonic() < deadline and any(
-            not session.dismissed
-            for index, session in self._service.sessions.copy().items()
-            if self._heard_lately(index)
-        ):
-            time.sleep(0.05)
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        for index, session in self._service.sessions.copy().items():
+            while not session.dismissed and self._heard_lately(index) and time.monotonic() < deadline:
+                time.sleep(0.05)
         self._server.close()
 
     def _check(self) -> None:
-        while self._service.notices:
-            logger.warning("%s", self._service.notices.popleft())
-        self._tell_of_wrong_tokens()
         present = set(filter(self._heard_lately, self._indices))
         for index in sorted(self._present - present):
             logger.warning("Actor %d has fallen silent. It may rejoin at any time.", index)
@@ -93,24 +72,15 @@ class Supervisor:
         self._present, self._seen = present, self._seen | present
         self._ready = self._seen == self._indices and bool(present)
         if self._waiting.seconds() > self._patience:
-            missing = _named(self._indices - self._seen or self._indices)
+            missing = _describe(self._indices - self._seen or self._indices)
             raise RunFailure(
-                f"Waited {self._patience:g} s in vain for {missing} to join at {self._server.address}. Start "
+                f"Waited {self._patience:g} s in vain for {missing} to join at {self._server.endpoint.address}. Start "
                 "every actor with the learner's settings and token, or raise apex.join_seconds."
             )
 
-    def _tell_of_wrong_tokens(self) -> None:
-        """Nothing that such a request holds is shown, and there is at most one line a minute."""
-        count = self._server.wrong_tokens
-        if count > self._wrong_tokens_told and time.monotonic() >= self._next_token_notice:
-            logger.warning(
-                "Refused a request whose %s differs from the learner's (%d so far).", TOKEN_VARIABLE, count
-            )
-            self._wrong_tokens_told, self._next_token_notice = count, time.monotonic() + _TOKEN_NOTICE_SECONDS
-
     def _silence(self, index: int) -> float:
         session = self._service.sessions.get(index)
-        return session.silence.seconds() if session else float("inf")
+        return session.watchdog.seconds() if session else float("inf")
 
     def _heard_lately(self, index: int) -> bool:
         return self._silence(index) < self._settings.lost_seconds / 3
@@ -120,15 +90,14 @@ class LocalSupervisor(Supervisor):
     """Child processes, on loopback and with a token of their own."""
 
     def __init__(self, config: Config, service: LearnerService) -> None:
-        token = secrets.token_hex(16)
-        super().__init__(config, service, Endpoint(ANY_LOOPBACK_PORT, token))
-        self._orders = {"config": config.pack(), "address": self._server.address, "token": token}
+        super().__init__(config, service, Endpoint(ANY_LOOPBACK_PORT, secrets.token_hex(16)))
+        self._orders = json.dumps({"config": config.pack(), **self._server.endpoint._asdict()}).encode()
         self._patience += _START_SECONDS_PER_PROCESS * len(self._indices)
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._fruitless_starts = dict.fromkeys(self._indices, 0)
+        self._failed_starts = dict.fromkeys(self._indices, 0)
 
     def start(self) -> None:
-        logger.info("Starting %s.", _named(self._indices))
+        logger.info("Starting %s.", _describe(self._indices))
         for index in sorted(self._indices):
             self._spawn(index)
 
@@ -148,12 +117,10 @@ class LocalSupervisor(Supervisor):
 
     def _restart(self, index: int, cause: str) -> None:
         session = self._service.sessions.pop(index, None)
-        self._fruitless_starts[index] = (
-            0 if session and session.batches else self._fruitless_starts[index] + 1
-        )
-        if self._fruitless_starts[index] >= _FRUITLESS_STARTS:
+        self._failed_starts[index] = 0 if session and session.batches else self._failed_starts[index] + 1
+        if self._failed_starts[index] >= _MAX_FAILED_STARTS:
             raise RunFailure(
-                f"Actor {index} {cause}, and has now ended {_FRUITLESS_STARTS} times in a row before sending "
+                f"Actor {index} {cause}, and has now ended {_MAX_FAILED_STARTS} times in a row before sending "
                 "anything. Whatever the configuration names must be importable in a new process."
             )
         logger.warning("Actor %d %s. Restarting it; training goes on.", index, cause)
@@ -166,11 +133,11 @@ class LocalSupervisor(Supervisor):
         )
         assert process.stdin
         with contextlib.suppress(BrokenPipeError), process.stdin:
-            process.stdin.write(json.dumps({**self._orders, "task": index}).encode())
+            process.stdin.write(self._orders)
 
 
-def _named(indices: Collection[int]) -> str:
+def _describe(indices: Collection[int]) -> str:
     numbers = sorted(indices)
     if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
         return f"actors {numbers[0]} to {numbers[-1]}"
-    return f"actor{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    return f"{'actors' if len(numbers) > 1 else 'actor'} {', '.join(map(str, numbers))}"

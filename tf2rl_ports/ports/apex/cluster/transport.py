@@ -1,138 +1,147 @@
-"""Requests and replies over TensorFlow's gRPC runtime. A message is JSON and numbers, never a pickle."""
+"""Requests and replies over ZeroMQ's CURVE, which encrypts them and lets each end prove that it has the token.
 
-import hmac
-import itertools
-import json
-import math
+Both ends derive the learner's and the actors' key pairs from the token, so the token itself never travels.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
 import os
+import secrets
 import socket
-import struct
+import threading
+import time
+import weakref
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
 
-import numpy as np
-import tensorflow as tf
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
+from zmq.utils.monitor import recv_monitor_message
 
-from tf2rl_ports.errors import RunFailure
-from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, checked_free
+from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, Endpoint, checked_free
+from tf2rl_ports.ports.apex.messages import Message, decode, encode
 
-Message = dict[str, Any]
+logger = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 4 * 2**20 - 2**16
-"""gRPC's limit, less room for the envelope."""
-
-_BYTES = tf.TensorSpec([], tf.string)
-_LENGTH = struct.Struct("<I")
-_CONNECT_SECONDS = 5.0
-_client_numbers = itertools.count()
-
-
-class Encoded(dict[str, Any]):
-    """A message that is sent many times, and so is encoded once."""
-
-    def __init__(self, message: Message) -> None:
-        self.data = encode(message)
-        super().__init__(decode(self.data))
-
-
-def encode(message: Message) -> bytes:
-    if isinstance(message, Encoded):
-        return message.data
-    buffers: list[memoryview] = []
-
-    def describe(array: np.ndarray) -> Message:
-        start = sum(map(len, buffers))
-        buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return {"$array": [array.dtype.str, array.shape, start]}
-
-    header = json.dumps(message, default=describe).encode()
-    return b"".join([_LENGTH.pack(len(header)), header, *buffers])
-
-
-def decode(data: bytes) -> Message:
-    """The arrays are read-only views of `data`."""
-    header_end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
-
-    def rebuild(value: Message) -> Any:
-        if "$array" not in value:
-            return value
-        dtype, shape, start = value["$array"]
-        if np.dtype(dtype).kind not in "biuf":
-            raise ValueError(f"an array of type {dtype}")
-        return np.frombuffer(data, dtype, math.prod(shape), header_end + start).reshape(shape)
-
-    return json.loads(data[_LENGTH.size : header_end], object_hook=rebuild)
-
-
-class Server:
-    """Calls `answer` for each request that has the token.
-
-    It does so in TensorFlow's own threads, which the learner's update needs too, so `answer` must never wait.
-    """
-
-    def __init__(self, address: Address, token: str, answer: Callable[[Message], Message]) -> None:
-        secret = os.fsencode(token)
-        self.wrong_tokens = 0
-        """How many requests were refused for their token."""
-
-        def reply(given: bytes, request: bytes) -> Message:
-            # Checked in Python, since a failed assertion in a graph would quote the token to the caller.
-            if not hmac.compare_digest(given, secret):
-                self.wrong_tokens += 1
-                return {"refused": f"its {TOKEN_VARIABLE} differs from the learner's."}
-            try:
-                return answer(decode(request))
-            except (ValueError, TypeError, LookupError, AttributeError, struct.error) as error:
-                return {"refused": f"its message is malformed ({type(error).__name__}: {error})."}
-
-        def handle(given: tf.Tensor, request: tf.Tensor) -> tf.Tensor:
-            return tf.numpy_function(
-                lambda *both: np.array(encode(reply(*both)), object), [given, request], tf.string
-            )
-
-        # gRPC would share a busy port, and TensorFlow says nothing if it cannot listen at all.
-        self.address = checked_free(address)
-        with tf.device("CPU:0"):
-            self._handler = tf.function(handle, input_signature=[_BYTES, _BYTES], autograph=False)
-            self._server = tf.distribute.experimental.rpc.Server.create("grpc", str(self.address))
-            self._server.register("ask", self._handler)
-            self._server.start()
-        try:
-            socket.create_connection(self.address, _CONNECT_SECONDS).close()
-        except OSError as error:
-            self.close()
-            raise RunFailure(f"The learner could not listen on {self.address}: {error}.") from error
-
-    def close(self) -> None:
-        # The server has no `stop`, but dropping the last reference shuts it down and frees the port.
-        self._server = None
+MAX_REQUEST_BYTES = 2**26
+_ENVELOPE_BYTES = 100
+_HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_WARNING_SECONDS = 60.0
 
 
 class NoAnswer(Exception):
     """The request may or may not have arrived, and may still."""
 
 
-class Client:
-    """For one thread at a time."""
+class Rejected(NoAnswer):
+    """A server is there, and it hung up during the handshake. CURVE tells a stranger no reason."""
 
-    def __init__(self, address: Address, token: str) -> None:
-        self._address, self._token = address, os.fsencode(token)
-        self._connection: Any = None
-        # gRPC would otherwise send everything through the machine's web proxy.
-        os.environ["no_grpc_proxy"] = address.host  # noqa: SIM112
+
+@functools.cache
+def key_pair(token: str, role: str) -> tuple[bytes, bytes]:
+    """The public and the secret key. Scrypt makes each guess at a weak token expensive."""
+    seed = hashlib.scrypt(
+        os.fsencode(token), salt=f"tf2rl_ports {role}".encode(), n=2**14, r=8, p=1, dklen=32
+    )
+    return zmq.curve_public(z85.encode(seed)), z85.encode(seed)
+
+
+class Server:
+    """Calls `answer` for each request. One thread serves all actors, so `answer` must never wait."""
+
+    def __init__(self, endpoint: Endpoint, answer: Callable[[Message], Message]) -> None:
+        checked_free(endpoint.address)
+        self._answer, self._closing = answer, threading.Event()
+        self._context, actors_key = zmq.Context(), key_pair(endpoint.token, "actor")[0]
+        self._authenticator = ThreadAuthenticator(self._context)
+        self._authenticator.configure_curve_callback(
+            "*", SimpleNamespace(callback=lambda _, key: key == actors_key)
+        )
+        self._authenticator.start()
+        self._socket, self._monitor = _open(
+            self._context, zmq.REP, endpoint, zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+        )
+        self._socket.curve_server, self._socket.curve_secretkey = True, key_pair(endpoint.token, "learner")[1]
+        self._socket.maxmsgsize, self._socket.rcvtimeo = MAX_REQUEST_BYTES + _ENVELOPE_BYTES, 100
+        self._socket.bind(f"tcp://{endpoint.address}")
+        port = int(self._socket.last_endpoint.rpartition(b":")[2])
+        self.endpoint = Endpoint(Address(endpoint.address.host, port), endpoint.token)
+        self._thread = threading.Thread(target=self._serve, name="learner's server", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        refused, warned, next_warning = 0, 0, 0.0
+        while not self._closing.is_set():
+            with contextlib.suppress(zmq.Again):
+                self._socket.send(self._reply(self._socket.recv()))
+            while self._monitor.getsockopt(zmq.EVENTS) & zmq.POLLIN:
+                self._monitor.recv_multipart()
+                refused += 1
+            if refused > warned and time.monotonic() >= next_warning:
+                logger.warning(
+                    "Refused a connection that lacks the learner's %s (%d so far).", TOKEN_VARIABLE, refused
+                )
+                warned, next_warning = refused, time.monotonic() + _WARNING_SECONDS
+        _close(self._socket, self._monitor, linger_ms=1000)
+        self._authenticator.stop()
+        self._context.term()
+
+    def _reply(self, request: bytes) -> bytes:
+        try:
+            return encode(self._answer(decode(request)))
+        except Exception as error:
+            return encode({"refused": f"its message is malformed ({type(error).__name__}: {error})."})
+
+
+class Client:
+    """One connection, for one thread at a time. After `NoAnswer` it is closed."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._address, events = (
+            endpoint.address,
+            _HANDSHAKE_FAILED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED,
+        )
+        self._socket, self._monitor = _open(zmq.Context.instance(), zmq.REQ, endpoint, events)
+        self._socket.curve_serverkey = key_pair(endpoint.token, "learner")[0]
+        self._socket.curve_publickey, self._socket.curve_secretkey = key_pair(endpoint.token, "actor")
+        self._socket.connect(f"tcp://{endpoint.address}")
+        self.close = weakref.finalize(self, _close, self._socket, self._monitor)
+        # At exit, the actor's thread may still be using the socket.
+        self.close.atexit = False
 
     def ask(self, request: bytes, seconds: float) -> Message:
-        try:
-            with tf.device("CPU:0"):
-                self._connection = self._connection or tf.distribute.experimental.rpc.Client.create(
-                    "grpc",
-                    str(self._address),
-                    name=f"actor{next(_client_numbers)}",
-                    timeout_in_ms=math.ceil(1000 * min(seconds, _CONNECT_SECONDS)),
-                )
-                call = self._connection.call("ask", [self._token, request], _BYTES, math.ceil(1000 * seconds))
-                return decode(call.get_value().numpy())
-        except tf.errors.OpError as error:
-            # A connection that has failed waits ever longer between attempts; a new one tries at once.
-            self._connection = None
-            raise NoAnswer from error
+        with contextlib.suppress(zmq.Again):
+            self._socket.send(request, zmq.NOBLOCK)
+        readable = zmq.select([self._socket, self._monitor], [], [], seconds)[0]
+        if self._socket in readable:
+            return decode(self._socket.recv())
+        handshake_failed = readable and recv_monitor_message(self._monitor)["event"] & _HANDSHAKE_FAILED
+        self.close()
+        raise Rejected if handshake_failed and self._server_greets(seconds) else NoAnswer
+
+    def _server_greets(self, seconds: float) -> bool:
+        """A tunnel with no learner behind it hangs up too, but without sending a byte."""
+        with contextlib.suppress(OSError), socket.create_connection(self._address, seconds) as probe:
+            return bool(probe.recv(1))
+        return False
+
+
+def _open(context: zmq.Context, kind: int, endpoint: Endpoint, events: int) -> tuple[zmq.Socket, zmq.Socket]:
+    """A new socket, and the monitor that receives its `events`."""
+    opened = context.socket(kind)
+    opened.ipv6 = ":" in endpoint.address.host
+    return opened, opened.get_monitor_socket(events, f"inproc://monitor-{secrets.token_hex(8)}")
+
+
+def _close(opened: zmq.Socket, monitor: zmq.Socket, linger_ms: int = 0) -> None:
+    # An event for a closed monitor would block ZeroMQ's thread.
+    opened.disable_monitor()
+    monitor.close(0)
+    opened.close(linger_ms)
