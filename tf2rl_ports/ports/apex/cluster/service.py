@@ -89,7 +89,7 @@ class LearnerService:
             return self._end_message or {"refused": f"another process has joined as actor {index}."}
         if session:
             session.watchdog.reset()
-            session.dismissed = bool(self._end_message)
+            session.dismissed = bool(self._end_message) or kind == "failure"
         if kind == "failure":
             self.error = self.error or Failure(*request["failure"]).error(f"Actor {index}")
             return {}
