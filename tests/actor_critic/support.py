@@ -15,20 +15,21 @@ TINY_CONVOLUTIONS = {"conv_filters": [4, 4], "fc_units": 8}
 
 
 def train(port, out, *, bindings=(), devices=1, **values):
-    """A tiny run of the port's defaults."""
+    """A tiny run of the origin's defaults."""
     values = {"n_threads": 2, "t_max": 4, "hidden_units": [4], "eval_episodes": 0, **values}
     bindings = [*bindings_for(port, **values), *bindings]
-    return tf2rl_ports.train(port, out=out, devices=devices, bindings=bindings)
+    return tf2rl_ports.train(f"{port}/origin", out=out, devices=devices, bindings=bindings)
 
 
 def agent_for(target, spaces, bindings=(), devices=1, **values):
     port = get_port(target.partition("/")[0])
+    target = target if "/" in target else f"{target}/origin"
     return port.make_agent(settings_of(target, bindings, **values), spaces, Devices(devices))
 
 
 def trainer_for(port, spaces, bindings=(), devices=1, **values):
     """Its agents suit `spaces`. Its environments do not, and must not be played."""
-    settings = settings_of(port, bindings, **{"env": "CartPole-v1", "eval_episodes": 0, **values})
+    settings = settings_of(f"{port}/origin", bindings, **{"env": "CartPole-v1", "eval_episodes": 0, **values})
     return get_port(port).trainer(settings, Plan(spaces, {}, None), Devices(devices))
 
 

@@ -162,7 +162,9 @@ def test_a_callback_stops_the_run_and_clipping_is_announced_once(port, tmp_path,
 
 @pytest.mark.parametrize(("mix", "returns"), [(1, [2, 2, 7]), (0.5, [4, 2, 7]), (0, [6, 2, 7])])
 def test_lambda_mixes_values_into_the_returns(mix, returns):
-    segment = Segment(settings_of("paac", gamma=0.5, gae_lambda=mix), np.zeros((1, 0)), RewardClip(None))
+    segment = Segment(
+        settings_of("paac/origin", gamma=0.5, gae_lambda=mix), np.zeros((1, 0)), RewardClip(None)
+    )
     for value, reward, ended in [(99, 1, False), (10, 2, True), (99, 3, False)]:
         segment.add([0], [0], [value], segment.memory, np.array([reward]), np.array([ended]))
     assert segment.finish(np.array([8])).returns.tolist() == returns
@@ -185,7 +187,7 @@ def test_sixteen_threads_count_every_step_and_keep_the_origins_files(tmp_path):
     written = ast.literal_eval((tmp_path / "hyper_parameters.txt").read_text())
     assert (written["T_max"], written["model"], written["log_dir"]) == (2000, "@a3cff", str(tmp_path))
 
-    trainer = trainer_of("a3c", t_max=4, hidden_units=[4], **values)
+    trainer = trainer_of("a3c/origin", t_max=4, hidden_units=[4], **values)
     trainer.restore(state)
     assert_same_state(trainer.state(), state)
 

@@ -49,7 +49,7 @@ def test_a_run_killed_in_one_folder_continues_from_its_mirror_in_another(tmp_pat
 @pytest.mark.extended
 def test_a_hang_in_native_code_ends_the_process(tmp_path):
     flags = ["--env", "tests.environments:HangsNatively-v0", "-p", "dqn.stall_seconds = 1"]
-    with started("train", "dqn", "--out", tmp_path, *flags) as process:
+    with started("train", "dqn/origin", "--out", tmp_path, *flags) as process:
         errors = process.communicate(timeout=300)[1]
     assert (process.returncode, record(tmp_path)["status"]) == (1, "failed")
     assert "hangs in step" in errors
@@ -70,6 +70,6 @@ def test_a_terminal_shows_a_bar_and_its_hanging_up_saves(tmp_path, request):
         os.close(ours)
         process.send_signal(signal.SIGHUP)
         assert process.wait(120) == 129
-    assert shown.startswith(b"dqn/cartpole reproduces its original's known faults; dqn/cartpole_corrected")
+    assert shown.startswith(b"These settings reproduce faults of the origin: dqn.timeout_is_terminal")
     assert b"steps/s" in shown and b"\x1b[" in shown
     assert has_checkpoint(tmp_path) and record(tmp_path)["status"] == "interrupted"

@@ -1,4 +1,7 @@
-"""Run folders of format 1, one per port, which every later version must load and continue. Never remake them."""
+"""Run folders that releases 0.1 and 0.2 stored, which every later version must load and continue.
+
+Each `continued.npz` holds the weights that the release itself reached `FURTHER_STEPS` later. Never remake either.
+"""
 
 import json
 import shutil
@@ -14,11 +17,20 @@ from PIL import Image
 
 import tf2rl_ports
 from tests.all_ports.tiny import PRESETS, tiny
-from tests.support import record, rows
+from tests.support import record, rows, saved
 from tf2rl_ports.cli.main import main
+from tf2rl_ports.config.identity import Record
+from tf2rl_ports.policy.recurrent import RecurrentPolicy
+from tf2rl_ports.training.configure import read_target
 from tf2rl_ports.training.registry import PORTS
 
-STORED = Path(__file__).parent / "format_1"
+HERE = Path(__file__).parent
+STORED = HERE / "format_1"
+CONTINUED = {"format_1": HERE / "continued.npz", "release_0_2": HERE / "release_0_2" / "continued.npz"}
+RUNS = sorted(
+    f"{release}/{path.parent.name}" for release in CONTINUED for path in HERE.glob(f"{release}/*/run.json")
+)
+FURTHER_STEPS = 120
 STORED_PORTS = sorted(path.name for path in STORED.iterdir() if path.is_dir())
 
 ACT_WITH_TENSORFLOW_ALONE = """
@@ -55,8 +67,11 @@ def batch_of(each):
 
 def behaviour(policy):
     each = observations(policy.spaces.observation, count=6)
-    outputs = np.concatenate([np.ravel(output) for output in tf.nest.flatten(policy.model(batch_of(each)))])
-    return {"actions": np.array([policy.act(one) for one in each]).tolist(), "outputs": outputs.tolist()}
+    found = {"actions": np.array([policy.act(one) for one in each]).tolist()}
+    if not isinstance(policy, RecurrentPolicy):
+        outputs = tf.nest.flatten(policy.model(batch_of(each)))
+        found["outputs"] = np.concatenate([np.ravel(output) for output in outputs]).tolist()
+    return found
 
 
 def scene_folder(port):
@@ -67,19 +82,55 @@ def test_every_port_has_one():
     assert set(STORED_PORTS) == set(PORTS) == set(PRESETS)
 
 
-@pytest.mark.parametrize("port", STORED_PORTS)
-def test_a_stored_run_loads_and_continues(port, tmp_path):
-    run = shutil.copytree(STORED / port, tmp_path / port)
-    policy, before, episodes = tf2rl_ports.load(run), record(run), rows(run)
-    then = json.loads((STORED / "behaviour.json").read_text())[port]
-    for name, now in behaviour(policy).items():
-        np.testing.assert_allclose(now, then[name], atol=1e-5)
-    after = tf2rl_ports.train(
-        run / "config.gin", out=run, steps=before["agent_steps"] + 60, bindings=scene_folder(port)
-    )
+def flat_weights(run):
+    return np.concatenate([weight.ravel() for weight in saved(run)["weights"]])
+
+
+def first_command(name):
+    """The target, `env` and bindings that trained a stored run."""
+    release, run = name.split("/")
+    then = json.loads((HERE / release / "behaviour.json").read_text())[run]
+    port = record(HERE / name)["port"]
+    bindings = [*then.get("bindings", tiny(port)), *scene_folder(port)]
+    return then.get("target", PRESETS[port]), then.get("env"), bindings
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.extended if "apex" in name else ()) for name in RUNS]
+)
+def test_a_stored_run_loads_and_continues_as_in_its_release(name, tmp_path):
+    release, key = name.split("/")
+    run = shutil.copytree(HERE / name, tmp_path / key)
+    before, episodes, weights = record(run), rows(run), flat_weights(run)
+    then = json.loads((HERE / release / "behaviour.json").read_text())[key]
+    for what, now in behaviour(tf2rl_ports.load(run)).items():
+        np.testing.assert_allclose(now, then[what], atol=1e-5)
+
+    target, env, bindings = first_command(name)
+    command = {"out": run, "env": env, "bindings": bindings, "steps": before["agent_steps"] + FURTHER_STEPS}
+    after = tf2rl_ports.train(target, **command)
     assert (after.status, after.preset) == ("finished", before["preset"])
     assert after.updates > before["updates"] > 0
     assert rows(run)[: len(episodes)] == episodes
+    if (expected := np.load(CONTINUED[release]).get(key)) is not None:
+        moved = np.abs(expected - weights).max()
+        np.testing.assert_allclose(flat_weights(run), expected, rtol=0, atol=1e-3 * moved)
+    # The checkpoint is now of this release, and the command still means this run.
+    assert tf2rl_ports.train(target, **command) == after
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_keeps_its_values_as_a_folder_and_as_a_gin_file(name):
+    run = HERE / name
+    stored = Record.parse((run / "config.gin").read_text()).bindings
+    for target in (run, run / "config.gin"):
+        assert read_target(target).config({}).bindings().items() >= stored.items()
+
+
+def test_a_command_that_no_longer_means_the_run_is_refused_with_one_that_does(tmp_path):
+    run = shutil.copytree(HERE / "release_0_2" / "dqn", tmp_path / "run")
+    with pytest.raises(tf2rl_ports.BadInput, match=f"`tf2rl-ports train {run}` continues it"):
+        tf2rl_ports.train("dqn", out=run)
 
 
 @pytest.mark.parametrize("port", STORED_PORTS)

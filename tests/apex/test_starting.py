@@ -44,7 +44,7 @@ def tf_config(job_name, index, cluster=CLUSTER):
 
 def from_json(tmp_path, data):
     (tmp_path / "config.json").write_bytes(data)
-    return read_target("apex").config({}, tmp_path / "config.json").settings
+    return read_target("apex/origin").config({}, tmp_path / "config.json").settings
 
 
 @pytest.mark.parametrize(

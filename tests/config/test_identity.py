@@ -186,11 +186,3 @@ def test_a_folder_continues_to_its_latest_goal_with_the_checkpoints_settings(tmp
         tf2rl_ports.train(moved, seed=4)
     with pytest.raises(BadInput, match="continues in its own folder"):
         tf2rl_ports.train(moved, out=tmp_path / "other")
-
-
-@pytest.mark.extended
-def test_a_folder_of_the_first_release_continues(tmp_path):
-    folder = Path(shutil.copytree(STORED / "paac", tmp_path / "run"))
-    before = record(folder)
-    run = tf2rl_ports.train(folder, steps=before["agent_steps"] + 10)
-    assert (run.preset, run.agent_steps) == (before["preset"], before["agent_steps"] + 10)

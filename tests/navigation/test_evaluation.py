@@ -18,7 +18,9 @@ SCENE = read_scene(SMALL_ROOM)
 def evaluated(outputs_for, episodes, seed=0, **values):
     values = {"scene_dir": str(SMALL_ROOM.parent), "tasks": {"small_room": [13, 46]}, **values}
     policy = SimpleNamespace(outputs_for=outputs_for, rule=SampleProbabilities())
-    return evaluate_tasks(settings_of("nav_a3c", **values), policy, episodes, seed, lambda env: None, False)
+    return evaluate_tasks(
+        settings_of("nav_a3c/origin", **values), policy, episodes, seed, lambda env: None, False
+    )
 
 
 def along_the_shortest_path(observation):

@@ -58,7 +58,7 @@ def test_replicas_give_the_one_device_update(target, bindings):
 @pytest.mark.extended
 def test_a_checkpoint_moves_between_device_counts(tmp_path, notices):
     def train(out, steps, devices):
-        return tf2rl_ports.train("dqn", out=tmp_path / out, steps=steps, devices=devices)
+        return tf2rl_ports.train("dqn/origin", out=tmp_path / out, steps=steps, devices=devices)
 
     whole = train("whole", 130, "all")
     for steps, devices in ((110, 1), (120, 2), (130, 1)):

@@ -53,7 +53,10 @@ class Counters:
 @pytest.mark.parametrize(("is_terminal", "discount"), [(True, 0.0), (False, 0.5)])
 def test_a_time_limit_bootstraps_from_the_real_last_observation(is_terminal, discount):
     env = registered(lengths=[99], max_episode_steps=5)
-    trainer, run = trainer_of("dqn", env_name=env, gamma=0.5, timeout_is_terminal=is_terminal), Counters()
+    trainer, run = (
+        trainer_of("dqn/origin", env_name=env, gamma=0.5, timeout_is_terminal=is_terminal),
+        Counters(),
+    )
     run.record_game = lambda game: None
     for _ in range(7):
         trainer.play(run, 0)
@@ -115,7 +118,7 @@ def test_only_the_seed_decides_the_training(tmp_path):
 
 
 def test_the_measured_exploration_follows_the_schedule():
-    trainer, run = trainer_of("dqn", decay_steps=1000, eps_end=0.2), Counters()
+    trainer, run = trainer_of("dqn/origin", decay_steps=1000, eps_end=0.2), Counters()
     greedy = trainer.agent.act(trainer.player.observation)
     for run.agent_steps, epsilon in [(0, 1.0), (500, 0.6), (5000, 0.2)]:
         other_actions = np.mean([trainer.choose_action(run) != greedy for _ in range(3000)])
@@ -123,7 +126,7 @@ def test_the_measured_exploration_follows_the_schedule():
 
 
 def test_the_measured_step_follows_the_rate():
-    agent = trainer_of("dqn", ["dqn.optimizer = @adam"], batch_size=1).agent
+    agent = trainer_of("dqn/origin", ["dqn.optimizer = @adam"], batch_size=1).agent
     state, bias = np.ones((1, 4)), agent.model.get_layer("pred").bias
     for rate in (1e-3, 1e-5):
         before = bias.numpy()[0]
@@ -145,7 +148,7 @@ def test_the_episodic_variant_with_boltzmann_and_soft_sync(tmp_path):
 
 def test_the_origins_gin_file_runs_unchanged(tmp_path):
     (tmp_path / "old.gin").write_text(ORIGINS_GIN)
-    run = tf2rl_ports.train("dqn", gin_file=tmp_path / "old.gin", log_dir=tmp_path)
+    run = tf2rl_ports.train("dqn/origin", gin_file=tmp_path / "old.gin", log_dir=tmp_path)
     assert run.path == tmp_path / "dqn-old-seed123"
     assert {"dqn.centered = False", "dqn.env_name = 'CartPole-v0'"} <= set(
         (run.path / "config.gin").read_text().split("\n")
@@ -190,7 +193,7 @@ def test_a_users_own_network_trains_resumes_and_loads(target, bindings, tmp_path
         run = tf2rl_ports.train(target, out=tmp_path / out, steps=steps, bindings=bindings)
     assert_same_run(run, tmp_path / "whole")
     assert tf2rl_ports.load(run).model.weights[0].shape[1] == 7
-    assert settings_of("dqn").network is None
+    assert settings_of("dqn/origin").network is None
 
 
 def test_batch_normalisation_learns_its_statistics(tmp_path):

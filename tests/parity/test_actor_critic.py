@@ -131,7 +131,7 @@ def test_rmsprop(case, execution):
 
 @cases("a3c_lr_schedule")
 def test_learning_rate(case):
-    settings = settings_of("a3c", bindings_of(case, "a3c"))
+    settings = settings_of("a3c/origin", bindings_of(case, "a3c"))
     case.check({"lr": [learning_rate(settings, T) for T in case.inputs["T"].tolist()]})
 
 
@@ -168,7 +168,7 @@ def train_scripted(case, port, execution, folder, monkeypatch, **options):
     bindings = bindings_of(case, port, eval_episodes=0, execution=execution)
     bindings.append(f"{port}.network = @value_is_the_observation")
     env = registered(Scripted, inputs=case.inputs)
-    run = tf2rl_ports.train(port, out=folder, seed=0, env=env, bindings=bindings, **options)
+    run = tf2rl_ports.train(f"{port}/origin", out=folder, seed=0, env=env, bindings=bindings, **options)
     return run, *zip(*notes, strict=True)
 
 
@@ -208,7 +208,7 @@ def probe(settings, observation):
 
 @cases("a3c_preprocess")
 def test_frame(case):
-    settings, actual = settings_of("a3c", bindings_of(case, "a3c")), {}
+    settings, actual = settings_of("a3c/origin", bindings_of(case, "a3c")), {}
     for name, screen in case.inputs.items():
         frame = origin_frame(screen, (settings.im_h, settings.im_w), **settings.atari.arguments)
         frame, places = as_the_network_sees(settings, frame), [0, 1, 27, 55, 83]
@@ -221,7 +221,7 @@ def test_frame(case):
 def test_atari(case):
     actual = {}
     for game, actions in case.inputs.items():
-        settings = settings_of("a3c", bindings_of(case, "a3c", env=game))
+        settings = settings_of("a3c/origin", bindings_of(case, "a3c", env=game))
         player = Player(get_port("a3c").make_env(settings), seed=0)
         player.reset()
         rewards, ends, probes = [], [], [probe(settings, player.observation)]

@@ -79,7 +79,9 @@ class Drawn:
 def test_replay(case):
     values, inputs, actual = dict(case.settings), case.inputs, {}
     values["replay_capacity"] = values.pop("capacity")
-    replay = trainer_of("apex", env="CartPole-v1", head_units=[], previous_action_units=None, **values).replay
+    replay = trainer_of(
+        "apex/origin", env="CartPole-v1", head_units=[], previous_action_units=None, **values
+    ).replay
     types = column_types(Packer((4,), np.float32))
     for turn in ("first", "second"):
         errors, numbers = inputs[f"{turn}_errors"], inputs[f"{turn}_u"]

@@ -1,6 +1,5 @@
 """The settings of every port that takes a gymnasium environment."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -13,19 +12,10 @@ from tf2rl_ports.envs.reading import Handling, Layout
 from tf2rl_ports.quantities import Positive
 
 
-def rules_in(stored_config: str) -> int:
-    found = re.search(r"^[\w.]+\.observation_rules = (\d)", stored_config, re.MULTILINE)
-    return int(found[1]) if found else 1
-
-
 def _as_names(keys: Any) -> Any:
-    return (
-        [str(key) for key in keys]
-        if isinstance(keys, list | tuple)
-        else keys
-        if keys is None
-        else [str(keys)]
-    )
+    if keys is None:
+        return None
+    return [str(key) for key in keys] if isinstance(keys, list | tuple) else [str(keys)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.statements import gin_text
 
-# Version 0.1.0 recorded no circumstances. These were its own, and the list is closed.
-_FIRST_CIRCUMSTANCES = {
-    *("seed", "steps", "gpu_id", "checkpoint_seconds", "stall_seconds", "eval_video", "scene_dir", "render"),
-    *("env_processes", "server_ip", "server_port", "join_seconds", "lost_seconds"),
-}
 _SOURCE = "source of "
 
 
@@ -31,6 +27,7 @@ class Record:
 
     @classmethod
     def parse(cls, text: str) -> "Record":
+        text = upgrade.upgraded(text)
         lines = [
             line.strip().partition("=") for line in text.splitlines() if not line.lstrip().startswith("#")
         ]
@@ -38,10 +35,6 @@ class Record:
         imports = {line.split()[1] for line, equals, _ in lines if not equals and line.startswith("import ")}
         noted = dict(re.findall(r"^# (Circumstances|Defaults|Sources):(.*)$", text, re.MULTILINE))
         circumstances = set(noted.get("Circumstances", "").split())
-        if "Circumstances" not in noted:
-            # A run's first binding is its port's, and a user's configurable may have a `seed` too.
-            port = next(iter(bindings), "").partition(".")[0]
-            circumstances = {f"{port}.{name}" for name in _FIRST_CIRCUMSTANCES}
         sources = dict(entry.partition("=")[::2] for entry in noted.get("Sources", "").split())
         defaults = set(noted.get("Defaults", "").split())
         return cls(bindings, imports, circumstances, defaults, sources, "Sources" in noted)
@@ -93,19 +86,13 @@ def identities(texts: Sequence[str]) -> list[dict[str, str]]:
 
 
 def _in_one_spelling(record: Record) -> dict[str, str]:
-    """Version 0.1.0 filled in every macro, and kept a module's name wherever the user had written it."""
+    """With macros filled in."""
     macros = {f"%{name}": value for name, value in record.bindings.items() if "." not in name}
     bindings = {name: macros.get(value, value) for name, value in record.bindings.items()}
     # A macro within another value stays, and so does its definition.
     within = set(re.findall(r"%([\w/]+)", " ".join(bindings.values())))
     bindings = {name: value for name, value in bindings.items() if "." in name or name in within}
-    if record.recorded_code or len(record.imports) != 1:
-        return bindings
-    module = re.escape(*record.imports)
-    return {
-        re.sub(rf"(^|/){module}\.(?=\w+\.)", r"\1", name): re.sub(rf"(@(\w+/)*){module}\.", r"\1", value)
-        for name, value in bindings.items()
-    }
+    return bindings if record.recorded_code else upgrade.in_todays_spelling(bindings, record.imports)
 
 
 def _adds_only(newer: Mapping[str, str], older: Mapping[str, str], defaults: set[str]) -> bool:

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2rl_ports.compute.global_generators import generators_restored
-from tf2rl_ports.config import identity, packing
+from tf2rl_ports.config import identity, packing, upgrade
 from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped
 from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, warn_of_no_effect
 from tf2rl_ports.config.users_code import edited_since
 from tf2rl_ports.config.users_gin import UsersGin, UsersPart
+from tf2rl_ports.quantities import Fault
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ class Config:
     users_code: UsersCode = field(default_factory=UsersCode, compare=False, repr=False)
     written: Mapping[str, Binding] = field(default_factory=dict, compare=False, repr=False)
     """The binding that gave each setting its value."""
+    is_older: bool = field(default=False, compare=False)
+    """Whether it continues a run that began with the origin's defaults, in an older release."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "owner", self.owner or self.port)
@@ -92,6 +95,8 @@ class Config:
         circumstances = self._marked("free") - self._marked("shapes_results")
         circumstances |= {f"{self.owner}.seed", *self.users_code.free}
         lines += identity.comments(sorted(circumstances), self._at_default(), self.users_code.sources)
+        if not self.is_older:
+            lines.append(upgrade.MARK)
         return "\n".join(lines) + "\n"
 
     @contextlib.contextmanager
@@ -116,6 +121,28 @@ class Config:
         for name, why in self.settings.unused_for(images).items():
             if name in self.written and name not in self.settings.unused():
                 warn_of_no_effect(self.written[name], why)
+
+    def faults(self, images: bool) -> list[str]:
+        """The bindings that reproduce a fault of the origin, and have an effect."""
+        unused = self.settings.unused() | self.settings.unused_for(images)
+        values, found = self._values(), []
+        for setting, hint in typing.get_type_hints(type(self.settings), include_extras=True).items():
+            if setting in unused:
+                continue
+            hints = {f"{self.owner}.{setting}": hint}
+            for part in leaves(getattr(self.settings, setting)):
+                if isinstance(part, Part) and part.arguments:
+                    parameters = bindable_parameters(part.function).items()
+                    hints |= {f"{part.name}.{name}": each.annotation for name, each in parameters}
+            found += [
+                f"{name} = {gin_text(values[name])}"
+                for name, annotation in hints.items()
+                for mark in getattr(annotation, "__metadata__", ())
+                if isinstance(mark, Fault)
+                and mark.value == getattr(values[name], "name", values[name])
+                and mark.only_if(self.settings)
+            ]
+        return found
 
     def pack(self) -> str:
         """For a child process, together with the objects that it names."""

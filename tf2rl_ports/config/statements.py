@@ -15,6 +15,7 @@ from gin import config_parser
 
 from tf2rl_ports.config.parts import Part
 from tf2rl_ports.config.text_files import MAX_CONFIG_BYTES, read_config_text
+from tf2rl_ports.config.upgrade import upgraded
 from tf2rl_ports.errors import BadInput
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def read_binding(text: str, include_path: Sequence[Path] = ()) -> list[Statement
 
 def read_stored(text: str, source: str) -> list[Statement]:
     """A configuration that a run wrote."""
-    return _not_by_user(list(_Reader(()).text(text, source, Path.cwd(), ())))
+    return _not_by_user(list(_Reader(()).text(upgraded(text), source, Path.cwd(), ())))
 
 
 def _not_by_user(statements: Sequence[Statement]) -> list[Statement]:
@@ -158,6 +159,8 @@ class _Reader:
     def file(self, path: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
         self._files_read += 1
         text = read_config_text(path)
+        if text.startswith(WRITTEN_BY_US):
+            text = upgraded(text)
         statements = list(self.text(text, str(path), path.parent, (*parents, path.resolve())))
         is_preset = any(path.resolve().is_relative_to(folder.resolve()) for folder in self._include_path)
         yield from _not_by_user(statements) if is_preset or text.startswith(WRITTEN_BY_US) else statements

@@ -1,6 +1,8 @@
-"""Number types that carry their range. A setting annotated with one is checked before training."""
+"""Annotations for settings: number types whose range is checked before training, and the origins' faults."""
 
-from typing import Annotated
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -15,3 +17,14 @@ Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Le(1)]
 Decay = Annotated[float, Ge(0), Lt(1)]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Marks the value of a setting, or of a part's parameter, that reproduces a fault of the origin.
+
+    Write `Annotated[bool, Fault(True)]`, and for a choice of part `Annotated[Part, Fault("its_name")]`.
+    """
+
+    value: Any
+    only_if: Callable[[Any], object] = lambda settings: True

@@ -33,7 +33,6 @@ from tf2rl_ports.training.environment import introduction, require_same_environm
 from tf2rl_ports.training.imported import Imported
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
-from tf2rl_ports.training.presets import find_preset
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.resume import starting_point
 from tf2rl_ports.training.unused import warn_of_unused
@@ -127,9 +126,7 @@ def _trainer_of(port: Port, settings: CommonSettings, plan: Plan, devices: Devic
 
 
 def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -> None:
-    label, preset = job.preset or job.config.port, find_preset(job.preset or "")
-    if preset and preset.corrected:
-        logger.info("%s reproduces its original's known faults; %s mends them.", label, preset.corrected)
+    label = job.preset or job.config.port
     with run.live(label, trainer.settings.steps or plan.total_steps):
         start = f"Continuing from step {run.agent_steps:,}" if run.resumed else "Training"
         where = gpus.describe(devices, trainer.settings.gpu_id or 0)

@@ -8,24 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.config import CommonSettings
-from tf2rl_ports.config.env_settings import EnvSettings, rules_in
+from tf2rl_ports.config import CommonSettings, upgrade
+from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.resolve import resolve
 from tf2rl_ports.config.resolved import PORT_BINDING, Config
 from tf2rl_ports.config.statements import (
-    WRITTEN_BY_US,
     Binding,
     Statement,
     read_binding,
     read_file,
     read_stored,
 )
-from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput, did_you_mean
 from tf2rl_ports.run.folder import read_record
 from tf2rl_ports.training.presets import PRESET_FOLDER, Preset, all_presets, find_preset
 from tf2rl_ports.training.registry import PORTS, get_port, owners_of, stock_name
-from tf2rl_ports.training.stored_target import holds_run, stored_statements
+from tf2rl_ports.training.stored_target import holds_run, stored_statements, stored_text
 from tf2rl_ports.user_code.objects import given, is_name, name_of
 
 StrPath = str | os.PathLike[str]
@@ -49,8 +47,7 @@ class Target:
     """The run, if that is the target."""
     latest: Sequence[Binding] = ()
     """The bindings of that run's latest attempt. Those of free settings count."""
-    has_first_rules: bool = False
-    """Whether a file is the `config.gin` of a run that release 0.1 stored."""
+    is_older: bool = False
 
     @property
     def statements(self) -> list[Statement]:
@@ -81,8 +78,6 @@ class Target:
             *([] if origins_config is None else port.read_origins_config(Path(origins_config))),
             *self.added,
         ]
-        if self.has_first_rules and issubclass(port.settings_type, EnvSettings):
-            statements.insert(0, Binding(owners[0], "observation_rules", 1, "the run"))
         names = {each.name: each.name for each in dataclasses.fields(CommonSettings)}
         names |= port.settings_type.flags
         names |= {"env_kwargs": "env_kwargs"} if issubclass(port.settings_type, EnvSettings) else {}
@@ -96,7 +91,38 @@ class Target:
             plain = int(value) if isinstance(value, numbers.Integral) else value
             statements.append(Binding(owners[0], names[flag], plain, f"--{flag}"))
         stored = self.folder is not None and not to_train
-        return resolve(self.port, port.settings_type, statements, owners=owners, given=objects, stored=stored)
+        config = resolve(
+            self.port, port.settings_type, statements, owners=owners, given=objects, stored=stored
+        )
+        return dataclasses.replace(config, is_older=self.is_older)
+
+    def seed(self, origins_config: StrPath | None) -> int:
+        """It names the default folder, which must be known before the configuration can be resolved."""
+        port = self.get_port()
+        names = [f"{owner}.seed" for owner in (*owners_of(port), *port.settings_type.other_owners)]
+        values = [
+            port.settings_type.seed,
+            *(value for name, value in _values(self.statements) if name in names),
+        ]
+        if type(values[-1]) is int and origins_config is None:
+            return values[-1]
+        return self.config({}, origins_config).settings.seed
+
+    def continuing(self, *folders: Path | None) -> "Target | None":
+        """This target with the defaults that the run in the first of these folders began with, if there is one."""
+        text = next(filter(None, (stored_text(folder) for folder in folders if folder)), None)
+        if text is None:
+            return None
+        owner = owners_of(self.get_port())[0]
+        origin = find_preset(f"{owner}/origin") if upgrade.is_older(text) else None
+        defaults = _values(read_file(origin.path, [PRESET_FOLDER]) if origin else [])
+        kept = [
+            each
+            for each in read_stored(text, "the run's configuration")
+            if isinstance(each, Binding)
+            and (each.name == f"{owner}.observation_rules" or (each.name, each.value) in defaults)
+        ]
+        return dataclasses.replace(self, own=[*kept, *self.own], is_older=upgrade.is_older(text))
 
 
 def read_target(
@@ -106,16 +132,6 @@ def read_target(
 
     Imports no TensorFlow.
     """
-    found = _read_target(target, gin_files, bindings)
-    files = [each for each in (target, *gin_files) if not isinstance(each, type) and os.path.isfile(each)]
-    texts = [read_config_text(Path(file)) for file in files]
-    first_rules = any(text.startswith(WRITTEN_BY_US) and rules_in(text) == 1 for text in texts)
-    return dataclasses.replace(found, has_first_rules=first_rules)
-
-
-def _read_target(
-    target: StrPath | type, gin_files: Sequence[StrPath] = (), bindings: Sequence[str] = ()
-) -> Target:
     added = [statement for file in gin_files for statement in read_file(_gin_file(file), [PRESET_FOLDER])]
     added += read_bindings(bindings)
     name = Path(gin_files[-1]).stem if gin_files else "default"
@@ -162,9 +178,11 @@ def config_from_text(
     with given(objects or {}):
         found = get_port(port)
     statements = read_stored(text, "the run's configuration") + read_bindings(bindings)
-    if issubclass(found.settings_type, EnvSettings):
-        statements.append(Binding(owners_of(found)[0], "observation_rules", rules_in(text), "the run"))
     return resolve(port, found.settings_type, statements, owners=owners_of(found), given=objects, stored=True)
+
+
+def _values(statements: Sequence[Statement]) -> list[tuple[str, Any]]:
+    return [(each.name, each.value) for each in statements if isinstance(each, Binding)]
 
 
 def _gin_file(name: StrPath) -> Path:
@@ -181,5 +199,8 @@ def _port_of(statements: Sequence[Statement], source: str) -> str:
     )
     if len(ports) != 1:
         binds = f"settings of {' and '.join(ports)}" if ports else "no port's settings by that port's name"
-        raise BadInput(f"{source} binds {binds}. Name the port: tf2rl-ports train PORT --gin_file {source}")
+        raise BadInput(
+            f"{source} binds {binds}. Name the port: tf2rl-ports train PORT --gin_file {source}\n"
+            "For a file of an origin's own, name PORT/origin."
+        )
     return ports[0]

@@ -1,20 +1,20 @@
-"""What a run does about its environment at the start: keep a stored run's rules, and say how it is read."""
+"""What a run does about its environment at the start: compare it with a stored run's, and say how it is read."""
 
 import contextlib
 import dataclasses
 import logging
 import math
 import pickle
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.config.env_settings import EnvSettings, rules_in
+from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.config.text_files import read_text
+from tf2rl_ports.config.upgrade import upgraded
 from tf2rl_ports.envs.checks import check_api
 from tf2rl_ports.envs.names import registered_name
 from tf2rl_ports.envs.normalizers import changes_observations
@@ -37,19 +37,18 @@ _DIM = 32
 """An image of bytes that stays below this holds codes, not brightness."""
 
 
-def with_stored_rules(config: Config, folders: Iterable[Path | None] = ()) -> Config:
-    """A run goes on reading observations as it began to, and a warm start reads them as its source did."""
+def with_source_rules(config: Config) -> Config:
+    """A warm start reads observations as its source did."""
     settings = config.settings
-    if not isinstance(settings, EnvSettings):
-        return config
-    if files := [each / "config.gin" for each in folders if each and (each / "config.gin").is_file()]:
-        return config.with_settings(observation_rules=rules_in(read_text(files[0])))
-    if not settings.init_from or settings.init_from.startswith(IMPORTED):
+    if not (isinstance(settings, EnvSettings) and settings.init_from) or settings.init_from.startswith(
+        IMPORTED
+    ):
         return config
     source = find_policy(settings.init_from.replace("{seed}", str(settings.seed)), settings.init_checkpoint)
     reading = Reading.of(network_spaces(Spaces.from_state(source.state["spaces"])).observation)
     handling = Handling(normalize_observations=any(field.normalize for field in reading.fields))
-    old = dataclasses.replace(handling, rules=rules_in(source.config_text))
+    rules = re.search(r"\.observation_rules = (\d)", upgraded(source.config_text))
+    old = dataclasses.replace(handling, rules=int(rules[1]) if rules else 1)
     if reading_of(reading.source, old) == reading_of(reading.source, handling):
         return config
     return config.with_settings(observation_rules=old.rules)

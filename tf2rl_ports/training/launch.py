@@ -1,6 +1,5 @@
 """`train()`: checks the request, and hands it to its port."""
 
-import dataclasses
 import functools
 import logging
 import os
@@ -15,7 +14,7 @@ from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.run.mirror import drive_mirror
 from tf2rl_ports.training.configure import StrPath, listed, read_target
-from tf2rl_ports.training.environment import with_stored_rules
+from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.given_env import env_flags, remember_env
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.stored_target import devices_used
@@ -86,30 +85,36 @@ def train(
     flags |= {"stop_at_return": stop_at_return, "keep_policy_every": keep_policy_every}
     port = chosen.get_port(job_name=job_name, task=task, learner=learner)
     of_env, given = env_flags(env, env_kwargs)
-    resolved = chosen.config({**flags, **of_env}, config, given)
     if not port.takes_roles and (job_name, task, learner) != (None, None, None):
         raise BadInput(f"{chosen.port} takes no --job_name, --task or --learner.")
-    name = f"{re.split(r'[:.]', chosen.port)[-1]}-{chosen.name}{'-warm' * bool(init_from)}-seed{resolved.settings.seed}"
-    folder = Path(out or prev_log or chosen.folder or Path(log_dir or "runs") / name).expanduser()
+    flags |= of_env
+    if not (where := out or prev_log or chosen.folder):
+        seed = chosen.seed(config) if seed is None else seed
+        words = [re.split(r"[:.]", chosen.port)[-1], chosen.name, "warm" if init_from else "", f"seed{seed}"]
+        where = Path(log_dir or "runs") / "-".join(filter(None, words))
+    folder = Path(where).expanduser()
     if chosen.folder and folder.resolve() != chosen.folder.resolve():
         raise BadInput(
             f"A run continues in its own folder, so leave --out away. To repeat it in {folder}, train "
             f"{chosen.folder / 'config.gin'}; to start from its weights, use --init_from."
         )
+    copy = drive_mirror(folder) if google_colab else Path(mirror).expanduser() if mirror else None
+    continued = chosen.continuing(folder, copy)
+    resolved = (continued or chosen).config(flags, config, given)
+    if not continued:
+        resolved = with_source_rules(resolved)
     devices = devices or (devices_used(chosen.folder) if chosen.folder else 1)
     job = Job(
         resolved,
         chosen.preset.name if chosen.preset else None,
         folder,
         devices if devices in ("all", "cpu") else int(devices),
-        drive_mirror(folder) if google_colab else Path(mirror).expanduser() if mirror else None,
+        copy,
         job_name,
         task,
         learner,
         tuple(listed(() if callbacks is None else callbacks)),
     )
-    resolved = with_stored_rules(resolved, [job.out, job.mirror])
-    job = dataclasses.replace(job, config=resolved)
     remember_env(folder, given)
     from tf2rl_ports.training.attempt import train_here
 

@@ -1,6 +1,7 @@
 """Decides where a job starts from: nothing, its own folder, or its mirror. Refuses another run's folder."""
 
 import logging
+import shlex
 from pathlib import Path
 
 from tf2rl_ports.config.resolved import differences
@@ -60,8 +61,8 @@ def _require_same_run(job: Job, folder: Path, checkpoint: Checkpoint | None) -> 
                 f"\nIt needs its agent, {then.settings.agent.name}: from Python, pass that class as agent=."
             )
         raise BadInput(
-            f"{folder} holds a run with other settings. To continue it, put these back; for a new run, "
-            f"choose another folder.{lines}"
+            f"{folder} holds a run with other settings. `tf2rl-ports train {shlex.quote(str(folder))}` continues it "
+            f"with its own; for a new run, choose another folder.{lines}"
         )
     if folder == job.out or not (job.out / "config.gin").exists():
         now.warn_of_edits(stored)

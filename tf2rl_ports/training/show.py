@@ -1,5 +1,6 @@
 """A configuration as `show` prints it: a gin file that explains itself."""
 
+from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.meanings import meanings_of
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
@@ -18,4 +19,4 @@ def explained(target: Target, config: Config) -> str:
     notes = describe_footprint(config)
     if preset and preset.expect:
         notes.append(f"Expect from the preset, if it is not changed: {preset.expect}.")
-    return "\n".join([*lines, "", *(f"# {note}" for note in notes)])
+    return "\n".join([*lines, "", *(f"# {note}" for note in notes), upgrade.MARK])

@@ -7,7 +7,7 @@ import gymnasium as gym
 
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.configure import StrPath, listed, read_target
-from tf2rl_ports.training.environment import with_stored_rules
+from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.registry import port_of
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def make_agent(
     `agent` is a subclass to build in place of the stock one. Nothing is written, and `env` is not stepped.
     """
     config = read_target(target, bindings=listed(bindings)).config({"seed": seed, "agent": agent})
-    config = with_stored_rules(config)
+    config = with_source_rules(config)
     port, settings = port_of(config), config.settings
     import keras
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tf2rl_ports.config.statements import Binding, Statement, read_stored
 from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.run.checkpoints import Checkpoints
+from tf2rl_ports.run.checkpoints import Checkpoints, Damaged, verified_manifest
 from tf2rl_ports.run.folder import read_record
 
 
@@ -14,16 +14,27 @@ def holds_run(path: Path) -> bool:
     return (path / "run.json").is_file()
 
 
+def stored_text(folder: Path) -> str | None:
+    """A run's configuration. The newest checkpoint's copy counts, since `config.gin` may have been edited."""
+    for path in Checkpoints(folder).listed():
+        with contextlib.suppress(Damaged):
+            return verified_manifest(path)["progress"]["config"]
+    return (
+        read_config_text(folder / "config.gin")
+        if holds_run(folder) and (folder / "config.gin").is_file()
+        else None
+    )
+
+
 def stored_statements(folder: Path) -> tuple[list[Statement], list[Binding]]:
-    """The configuration of the newest checkpoint, and the bindings of the latest attempt, which may not have saved."""
-    checkpoint, file = Checkpoints(folder).newest(), folder / "config.gin"
-    if checkpoint is None:
-        return read_stored(read_config_text(file), str(file)), []
-    latest: list[Statement] = []
+    """A run's configuration, and the bindings of its latest attempt, which may not have saved."""
+    file, latest = folder / "config.gin", []
+    statements = read_stored(stored_text(folder) or read_config_text(file), f"the configuration of {folder}")
     with contextlib.suppress(BadInput):
-        latest = read_stored(read_config_text(file), str(file))
-    statements = read_stored(checkpoint.progress["config"], f"the configuration of {folder}")
-    return statements, [each for each in latest if isinstance(each, Binding)]
+        latest = [
+            each for each in read_stored(read_config_text(file), str(file)) if isinstance(each, Binding)
+        ]
+    return statements, latest
 
 
 def devices_used(folder: Path) -> int | str:

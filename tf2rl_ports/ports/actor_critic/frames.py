@@ -1,7 +1,7 @@
 """The Atari pipelines: the origin's, and the papers'. Worker processes import this, so no TensorFlow."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import cv2
 import gymnasium as gym
@@ -12,7 +12,7 @@ from tf2rl_ports.envs.atari import emulator, old_frameskip
 from tf2rl_ports.envs.catch import bilinear
 from tf2rl_ports.envs.playfield import playfield_atari
 from tf2rl_ports.envs.stages import Conversion, FrameStack, LifeEpisodes
-from tf2rl_ports.quantities import Count, Fraction
+from tf2rl_ports.quantities import Count, Fault, Fraction
 
 Shape = tuple[int, int]
 
@@ -81,7 +81,9 @@ class FillStackByWaiting(gym.Wrapper):
         return observation, info
 
 
-def origin_atari(game: str, shape: Shape, depth: int, *, contrast_stretch: bool = True) -> gym.Env:
+def origin_atari(
+    game: str, shape: Shape, depth: int, *, contrast_stretch: Annotated[bool, Fault(True)] = False
+) -> gym.Env:
     """Gym's `Deterministic-v4`: only the last frame of a step, and the same start for every game.
 
     contrast_stretch: Whether each frame's darkest grey becomes 0 and its brightest 255, as in the origin.

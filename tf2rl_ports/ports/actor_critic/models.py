@@ -48,8 +48,8 @@ def a3cww() -> Architecture:
     return Architecture(_FINE_KERNELS, summary=WhatAndWhere)
 
 
-def a3clws(*, initializer: Literal["glorot", "fan_in"] = "glorot") -> Architecture:
-    """The origin prepares the fan-in initializer of its other layers, and then leaves these at Glorot's.
+def a3clws(*, initializer: Literal["glorot", "fan_in"] = "fan_in") -> Architecture:
+    """Local weight sharing. The origin leaves these layers at Glorot's initializer, unlike its others.
 
     initializer: The first weights of the layers with local weight sharing.
     """

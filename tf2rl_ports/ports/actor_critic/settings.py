@@ -1,4 +1,4 @@
-"""Everything that binds as `a3c.<name>` or `paac.<name>`. Defaults are the origin's."""
+"""Everything that binds as `a3c.<name>` or `paac.<name>`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from tf2rl_ports.ports.actor_critic.recipe import EnvRecipe
 from tf2rl_ports.quantities import (
     Count,
     Decay,
+    Fault,
     Fraction,
     NonNegative,
     Positive,
@@ -41,9 +42,9 @@ class ActorCriticSettings(EnvSettings):
         ("weight_init", "lpq_init", "stat_interval", "score_interval")
     )
 
-    env: EnvName = "Pong"
+    env: EnvName = "CartPole-v1"
     """The environment's id, or an Atari game's name."""
-    atari: Part = choice(PIPELINES, "origin_atari")
+    atari: Annotated[Part, Fault("origin_atari")] = choice(PIPELINES, "paper_atari")
     """Atari's preprocessing: `@origin_atari`, `@paper_atari` or `@playfield_atari`."""
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
     """Wrappers around the environment, innermost first."""
@@ -53,14 +54,16 @@ class ActorCriticSettings(EnvSettings):
     """The width of Atari's and Catch's frames."""
     stacked_frames: Annotated[int, Gt(0), Le(64)] = 4
     """How many of the latest frames make one observation."""
-    catch_stale_frames: bool = True
+    catch_stale_frames: Annotated[bool, Fault(True)] = False
     """Whether a Catch episode opens with three frames of the one before, as in the origin."""
     max_episode_steps: PositiveCount | None = None
     """A time limit on episodes; None keeps the environment's own."""
-    timeout_is_terminal: bool = True
+    timeout_is_terminal: Annotated[bool, Fault(True)] = False
     """Whether a time limit counts as a true ending, after which no value is bootstrapped."""
-    reward_clip: Positive | None = 1.0
-    """Rewards are held within this of zero for learning; None leaves them as they are."""
+    reward_clip: Annotated[
+        Positive | Literal["atari"] | None, Fault(1.0, lambda settings: not any(settings.plays_atari))
+    ] = "atari"
+    """Rewards are held within this of zero for learning. 'atari' is 1 on Atari and else None, for no limit."""
     reward_scale: Positive = 1.0
     """Multiplies rewards for learning, after clipping."""
 
@@ -68,7 +71,9 @@ class ActorCriticSettings(EnvSettings):
     """One of the origin's six architectures."""
     network: Part | None = choice({}, None)
     """A function of your own that builds the network, in place of `model`."""
-    pixel_range: tuple[float, float] | None = None
+    pixel_range: Annotated[
+        tuple[float, float] | None, Fault(None, lambda settings: settings.env == CATCH)
+    ] = (0.0, 1.0)
     """The network's inputs for uint8's 0 and 255; None takes the origin's."""
     conv_filters: Annotated[tuple[Width, ...], MinLen(1), MaxLen(3)] = (32, 64)
     """The filters of each convolution. A third entry adds the Nature network's 3x3 layer."""
@@ -76,7 +81,7 @@ class ActorCriticSettings(EnvSettings):
     """The width of the dense layer after the convolutions."""
     hidden_units: tuple[Width, ...] = (64, 64)
     """The widths of the dense layers, for observations that are not images."""
-    hidden_activation: Literal["relu", "tanh"] = "relu"
+    hidden_activation: Literal["relu", "tanh"] = "tanh"
     """The activation of those dense layers."""
     lstm_units: Annotated[int, Ge(0), Le(2**13)] | None = None
     """The width of an LSTM before the two heads; None or 0 leaves it out."""
@@ -95,55 +100,55 @@ class ActorCriticSettings(EnvSettings):
     lpq_pN: Probability | None = None
     """That probability at `T_max`; None holds it at `lpq_p0`, as the origin does."""
 
-    n_threads: WorkerCount = 16
+    n_threads: WorkerCount = 8
     """A3C's threads, or PAAC's environments."""
-    T_max: PositiveCount = 100_000_000
-    """The agent steps after which the run ends and the learning rate reaches zero."""
-    t_max: Width = 20
+    T_max: PositiveCount = 200_000
+    """The agent steps after which the run ends."""
+    t_max: Width = 10
     """The most steps that an environment takes between two updates."""
     gamma: Fraction = 0.99
     """The discount per step."""
     gae_lambda: Fraction = 1.0
     """The lambda of generalised advantage estimation; 1 gives the paper's n-step returns."""
-    likelihood: Part = choice(LIKELIHOODS, "floored_softmax")
+    likelihood: Annotated[Part, Fault("floored_softmax")] = choice(LIKELIHOODS, "categorical")
     """How a Discrete action's probability is computed: `@floored_softmax` or `@categorical`."""
     entropy_beta: NonNegative = 0.01
     """The weight of the entropy bonus."""
-    value_loss: Part = choice(VALUE_LOSSES, "pairwise")
+    value_loss: Annotated[Part, Fault("pairwise")] = choice(VALUE_LOSSES, "elementwise")
     """The origin's `@pairwise` value loss, or the paper's `@elementwise` one."""
     value_weight: NonNegative = 0.5
     """The weight of the value loss."""
-    reduction: Literal["sum", "mean"] = "sum"
+    reduction: Literal["sum", "mean"] = "mean"
     """Whether the steps' losses are summed or averaged."""
     loss_scale: Positive = 1.0
     """Multiplies the whole loss."""
 
-    clipping: Part = choice(CLIPPINGS, "average_norm")
+    clipping: Annotated[Part, Fault("average_norm")] = choice(CLIPPINGS, "global_norm")
     """How gradients are clipped: `@average_norm` or `@global_norm`."""
     clip_norm: Positive = 40.0
     """The limit of that clipping."""
     optimizer: Part = choice(OPTIMIZERS, "rmsprop")
     """`@rmsprop`, `@adam` or `@keras_optimizer`. All of A3C's threads share its statistics."""
-    lr: Positive = 7e-4
-    """The first learning rate, which falls linearly to zero at `T_max`."""
-    min_lr: NonNegative | None = None
+    lr: Positive = 1e-3
+    """The first learning rate, which falls linearly towards zero at `T_max`, but not below `min_lr`."""
+    min_lr: Annotated[NonNegative | None, Fault(None)] = 1e-4
     """A floor under the learning rate; None lets the last updates go backwards, as in the origin."""
     rms_decay: Decay = 0.99
     """The decay of RMSProp's mean squares."""
-    rms_epsilon: Positive = 0.1
+    rms_epsilon: Positive = 1e-5
     """RMSProp's epsilon, inside the root."""
     initial_mean_square: NonNegative = 0.0
     """Where RMSProp's mean squares start."""
 
-    eval_interval: PositiveCount = 1_000_000
+    eval_interval: PositiveCount = 25_000
     """Agent steps between two evaluations."""
-    eval_episodes: Count = 25
+    eval_episodes: Count = 10
     """The games of each evaluation, and of the closing one; 0 turns them off."""
     render: bool = free(False)
     """Shows the screens of A3C's threads in one window."""
 
     def __post_init__(self) -> None:
-        if self.steps is not None and self.steps > self.T_max:
+        if self.steps is not None and self.steps > self.T_max and not self.min_lr:
             raise BadInput(
                 f"--steps {self.steps:,} lies beyond T_max = {self.T_max:,}, where the learning rate reaches "
                 "zero. A longer schedule is a new run: raise T_max, and choose another folder."
@@ -179,6 +184,12 @@ class ActorCriticSettings(EnvSettings):
 
     def unused_for(self, images: bool) -> dict[str, str]:
         return used_only(images, "to images", "conv_filters", "fc_units")
+
+    @property
+    def reward_limit(self) -> float | None:
+        if self.reward_clip == "atari":
+            return 1.0 if all(self.plays_atari) else None
+        return self.reward_clip
 
     @property
     def env_recipe(self) -> EnvRecipe:

@@ -47,8 +47,7 @@ class ActorCriticTrainer(Trainer[S]):
         self.is_fast = tricks_apply(settings) and is_stock and suits(agent.model)
         self.programs: list[Programs] = []
         self._normalizer = RewardNormalizer.if_asked(plan.protocol, settings.gamma)
-        limit = None if self._normalizer else settings.reward_clip
-        self._clip = RewardClip(limit, None if self.is_atari else f"{self.name}.reward_clip")
+        self._clip = RewardClip(None if self._normalizer else settings.reward_limit)
         self._annealed = [
             layer for layer in agent.model.layers if isinstance(layer, GLPQ) and settings.lpq_pN
         ]

@@ -100,7 +100,7 @@ class Actor:
         self.envs = [ActorEnv(settings, number, env, learner.welcome) for number, env in numbered]
         # Only the learner knows the rewards' scale, so it is then sent them raw, and sets the priorities.
         self._learner_normalizes = protocol_of(envs[0]).get("normalize_rewards", False)
-        self._clipping = None if self._learner_normalizes else settings.reward_clipping
+        self._clipping = "abs_one" if settings.clips_rewards and not self._learner_normalizes else None
         self._sets_priorities = settings.priorities_from == "actors" and not self._learner_normalizes
         agent.reset()
         self._look(self.envs)

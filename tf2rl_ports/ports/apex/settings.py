@@ -1,4 +1,4 @@
-"""Everything that binds as `apex.<name>`. Defaults are the origin's, and so are the names that it had."""
+"""Everything that binds as `apex.<name>`. The names are the origin's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from tf2rl_ports.quantities import (
     MAX_WORKERS,
     BatchSize,
     Count,
+    Fault,
     Fraction,
     NonNegative,
     Positive,
@@ -53,56 +54,58 @@ class ApexSettings(EnvSettings):
         "optimization_method": None,
     }
 
-    env: _Games = ("Breakout",)
+    env: _Games = ("CartPole-v1",)
     """The environment, or a list of them that the actors take in turn."""
     num_actions: Width | None = None
     """The network's outputs; None means the most actions that any of the games has."""
     available_action: _ActionCounts | None = None
     """Each actor's modulus for the network's actions; None means its game's count."""
-    atari: Part = choice(
+    atari: Annotated[Part, Fault("origins_atari")] = choice(
         {
             "origins_atari": origins_atari,
             "deepmind_atari": deepmind_atari,
             "playfield_atari": playfield_atari,
         },
-        "origins_atari",
+        "deepmind_atari",
     )
     """How an Atari game is emulated and its screens are prepared."""
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
     """Wrappers around the environment, innermost first."""
     max_episode_steps: PositiveCount | None = None
     """An episode is cut off after this many steps."""
-    total_steps: PositiveCount = 10_000_000
+    total_steps: PositiveCount = 100_000
     """The run ends after this many steps of all actors together."""
 
-    num_actors: WorkerCount = free(20, shapes_results=True)
+    num_actors: WorkerCount = free(2, shapes_results=True)
     """The number of actors."""
     envs_per_actor: WorkerCount = free(1, shapes_results=True)
     """The environments that each actor plays side by side. Each explores as an actor of its own would."""
-    exploration: Part = choice(EXPLORATION, "episodic_epsilon")
+    exploration: Annotated[Part, Fault("episodic_epsilon")] = choice(EXPLORATION, "fixed_epsilon")
     """Gives epsilon from an actor's index, the number of actors, and its finished games."""
-    sender: Part = choice(SENDERS, "resample")
+    sender: Annotated[Part, Fault("resample")] = choice(SENDERS, "send_once")
     """Whether an actor sends each transition once, or resamples a ring after every step."""
-    trajectory: Width = 32
+    trajectory: Width = 50
     """The transitions in each batch that an actor sends."""
     weights_period: PositiveCount | None = None
     """An environment's steps between its actor's copies of the weights; None means trajectory."""
-    n_step: Width = 1
+    n_step: Width = 3
     """How many steps of rewards a target sums before it bootstraps."""
     discount_factor: Fraction = 0.99
     """The discount per step."""
-    reward_clipping: str | None = "abs_one"
-    """'abs_one' clips each reward to [-1, 1]. Any other value leaves it alone."""
-    priorities_from: Literal["learner", "actors"] = "learner"
+    reward_clipping: Annotated[
+        str | None, Fault("abs_one", lambda settings: not all(settings.plays_atari))
+    ] = "atari"
+    """'abs_one' clips each reward to [-1, 1], and 'atari' does so on Atari. Any other value leaves it alone."""
+    priorities_from: Literal["learner", "actors"] = "actors"
     """Who computes the first priorities. Actors use the values that they acted on."""
 
     queue_size: Width = 32
     """Actors wait while this many batches are waiting for the learner."""
     replay_capacity: PositiveCount = 100_000
     """The replay holds this many transitions."""
-    warmup_batches: Count = 10
+    warmup_batches: Count = 20
     """This many batches are stored before the one that starts the updates."""
-    replay_ratio: Positive | None = None
+    replay_ratio: Positive | None = 8.0
     """Transitions sampled for each one received; with None the learner updates freely."""
     prefetch_batches: Annotated[int, Ge(0), Le(16)] = free(0, shapes_results=True)
     """Batches that are unpacked while the learner updates. Each is drawn so many updates early."""
@@ -112,7 +115,7 @@ class ApexSettings(EnvSettings):
     """This is added to each error, so that every transition can be sampled."""
     beta_start: Fraction = 0.4
     """The first exponent of the importance weights."""
-    beta_increment: Fraction = 0.001
+    beta_increment: Annotated[Fraction, Fault(0.001)] = 0.0
     """That exponent's rise with each sample, up to 1."""
 
     network: Part | None = choice({}, None)
@@ -121,11 +124,11 @@ class ApexSettings(EnvSettings):
     """The filters of the three convolutions, for images."""
     hidden_units: tuple[Width, ...] = (64, 64)
     """The widths of the dense torso, for other observations."""
-    previous_action_units: tuple[Width, ...] | None = (256, 256)
+    previous_action_units: tuple[Width, ...] | None = None
     """The widths of the layers on the previous action; None removes that input."""
-    head_units: tuple[Width, ...] = (256, 256)
+    head_units: tuple[Width, ...] = (64,)
     """The widths of the hidden layers of each of the two heads."""
-    head: Literal["offset", "dueling"] = "offset"
+    head: Annotated[Literal["offset", "dueling"], Fault("offset")] = "dueling"
     """Whether Q is one head less a free scalar, as in the origin, or dueling."""
 
     batch_size: BatchSize = 32
@@ -136,18 +139,18 @@ class ApexSettings(EnvSettings):
     """The limit on the gradients' global norm."""
     optimizer: Part = choice(OPTIMIZERS, "adam")
     """One of TF1's rules, or any optimizer of Keras's."""
-    start_learning_rate: Positive = 1e-4
+    start_learning_rate: Positive = 5e-4
     """The learning rate at the first update."""
     end_learning_rate: NonNegative = 0.0
     """The learning rate from update learning_frame on."""
     learning_frame: PositiveCount = 10**14
     """The rate changes linearly over this many updates, not frames."""
 
-    eval_interval: PositiveCount | None = None
+    eval_interval: PositiveCount | None = 20_000
     """Agent steps between evaluations."""
-    num_eval_episodes: Count = 0
+    num_eval_episodes: Count = 10
     """The games of each environment in an evaluation. One also closes the run."""
-    eval_epsilon: Fraction = 0.05
+    eval_epsilon: Fraction = 0.0
     """The chance of a random action in evaluation."""
 
     server_ip: str = free("localhost")
@@ -183,6 +186,12 @@ class ApexSettings(EnvSettings):
 
     def unused_for(self, images: bool) -> dict[str, str]:
         return used_only(images, "to images", "conv_filters")
+
+    @property
+    def clips_rewards(self) -> bool:
+        return self.reward_clipping == "abs_one" or (
+            self.reward_clipping == "atari" and all(self.plays_atari)
+        )
 
     @property
     def updates_per_batch(self) -> float:

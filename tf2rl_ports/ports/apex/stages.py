@@ -1,6 +1,6 @@
 """The origin's Atari pipeline, and the wrappers by which one network plays several games."""
 
-from typing import Any, Literal, SupportsFloat
+from typing import Annotated, Any, Literal, SupportsFloat
 
 import cv2
 import gymnasium as gym
@@ -9,7 +9,7 @@ import numpy as np
 from tf2rl_ports.envs.atari import emulator, old_frameskip
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import Conversion, FireOnReset, FrameStack, has_fire
-from tf2rl_ports.quantities import Count, Width
+from tf2rl_ports.quantities import Count, Fault, Width
 
 TERMINAL = "apex_terminal"
 """The key of `info` by which a stage overrules `terminated` in what is stored."""
@@ -19,12 +19,12 @@ _OLD_STEP_LIMIT = 100_000
 def origins_atari(
     game: str,
     *,
-    max_over_steps: Width = 2,
+    max_over_steps: Annotated[Width, Fault(2)] = 1,
     stacked_frames: Width = 4,
-    padding: Literal["zeros", "repeat"] = "zeros",
-    life_change_reward: float | None = -1.0,
-    initial_lives: Count | None = 5,
-    game_over_is_terminal: bool = False,
+    padding: Literal["zeros", "repeat"] = "repeat",
+    life_change_reward: Annotated[float | None, Fault(-1.0)] = None,
+    initial_lives: Annotated[Count | None, Fault(5)] = None,
+    game_over_is_terminal: Annotated[bool, Fault(False)] = True,
 ) -> gym.Env:
     """gym's retired `Deterministic-v4`, inside the origin's wrappers and its bookkeeping of lives.
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 
-from tf2rl_ports.quantities import NonNegative, Positive
+from tf2rl_ports.quantities import Fault, NonNegative, Positive
 
 
 def ou(
@@ -15,7 +16,7 @@ def ou(
     rng: np.random.Generator,
     *,
     theta: NonNegative = 0.15,
-    dt: Positive = 0.01,
+    dt: Annotated[Positive, Fault(0.01)] = 1.0,
 ) -> np.ndarray:
     """One step of an Ornstein-Uhlenbeck process.
 
@@ -28,11 +29,16 @@ def ou(
 
 
 def gaussian(
-    previous: np.ndarray, mu: float, sigma: float, rng: np.random.Generator, *, shared_draw: bool = True
+    previous: np.ndarray,
+    mu: float,
+    sigma: float,
+    rng: np.random.Generator,
+    *,
+    shared_draw: Annotated[bool, Fault(True)] = False,
 ) -> np.ndarray:
-    """The origin draws one number for all dimensions.
+    """Noise that is drawn anew at each step.
 
-    shared_draw: Whether all dimensions get the same number.
+    shared_draw: Whether all dimensions get the same number, as in the origin.
     """
     return np.full(len(previous), mu) + sigma * rng.standard_normal(1 if shared_draw else len(previous))
 

@@ -1,34 +1,34 @@
-"""Everything that binds as `ddpg.<name>`. Defaults are the origin's without any gin file."""
+"""Everything that binds as `ddpg.<name>`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, used_only
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.ports.ddpg.noise import PROCESSES
-from tf2rl_ports.quantities import BatchSize, Decay, Fraction, NonNegative, Positive, Width
+from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, NonNegative, Positive, Width
 from tf2rl_ports.training.off_policy_settings import OffPolicySettings
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 
 @dataclass(frozen=True, kw_only=True)
 class DDPGSettings(OffPolicySettings):
-    batch_size: BatchSize = 200
+    seed: Count = 123
 
-    env_name: EnvName = "HalfCheetah-v4"
+    env_name: EnvName = "Pendulum-v1"
     """The environment, which must have bounded continuous actions."""
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
     """Wrappers around the environment, the innermost first."""
 
     random_process: Part = choice(PROCESSES, "ou")
     """The exploration noise that is added to the actor's action."""
-    mu: float = 0.3
+    mu: Annotated[float, Fault(0.3)] = 0.0
     """The noise's mean."""
     sigma: NonNegative = 0.2
     """The noise's scale."""
-    action_clip: Positive | None = None
+    action_clip: Annotated[Positive | None, Fault(None)] = 1.0
     """Clips the noisy action to this size, where 1 is the space's bound; None does not clip."""
-    hot_start_range: Literal["bounds", "unit"] = "bounds"
+    hot_start_range: Annotated[Literal["bounds", "unit"], Fault("bounds")] = "unit"
     """Draws the first random actions within the bounds, which then scale them again, or within [-1, 1]."""
 
     actor_network: Part | None = choice({}, None)
@@ -37,20 +37,20 @@ class DDPGSettings(OffPolicySettings):
     """Your own `(observation_shape, action_size) -> keras.Model`, from `[observation, action]` to a value."""
     hidden_units: tuple[Width, Width] = (400, 300)
     """The widths of the two hidden layers of the actor, and of the critic."""
-    initializer: Literal["orthogonal", "paper"] = "orthogonal"
+    initializer: Literal["orthogonal", "paper"] = "paper"
     """The first weights: orthogonal, or uniform as in the paper."""
     batch_norm: bool = False
     """Whether the networks have the paper's batch normalisation."""
-    target_init: Literal["independent", "copy"] = "independent"
+    target_init: Annotated[Literal["independent", "copy"], Fault("independent")] = "copy"
     """Whether a target network starts with random weights of its own, or as a copy."""
 
     tau: Fraction = 0.01
     """The share of the online weights that each update gives the targets."""
-    L2_reg: NonNegative = 0.5
+    L2_reg: NonNegative = 0.0
     """The critic's penalty is `L2_reg * l2_coefficient * sum(w^2)`."""
     l2_coefficient: NonNegative = 0.01
     """The penalty's second factor."""
-    l2_on_biases: bool = True
+    l2_on_biases: Annotated[bool, Fault(True)] = False
     """Whether the penalty covers the critic's biases too."""
     optimizer: Part | None = choice({"keras_optimizer": keras_optimizer}, None)
     """A Keras optimizer for the actor and another for the critic; None is TF1's Adam."""

@@ -1,13 +1,13 @@
 """The losses, optimizers and wrappers that a DQN configuration can choose."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, SupportsFloat
+from typing import Annotated, Any, Literal, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import tensorflow as tf
 
 from tf2rl_ports.envs import wrappers
-from tf2rl_ports.quantities import NonNegative
+from tf2rl_ports.quantities import Fault, NonNegative
 from tf2rl_ports.rl import losses
 from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp
 from tf2rl_ports.training.optimizer_parts import adam, keras_optimizer
@@ -35,7 +35,7 @@ def mean_squared_error() -> Loss:
 
 
 def rmsprop(
-    variables: Sequence[tf.Variable], settings: Any, *, initial_mean_square: NonNegative = 1.0
+    variables: Sequence[tf.Variable], settings: Any, *, initial_mean_square: NonNegative = 0.0
 ) -> Optimizer:
     """TensorFlow 1's, with the port's `decay`, `momentum`, `epsilon` and `centered`.
 
@@ -57,12 +57,12 @@ def positional_adam(variables: Sequence[tf.Variable], settings: Any) -> Optimize
 
 
 class PenaliseLastStep(gym.Wrapper):
-    """The episodic variant's -1 for an episode's last step, which it also charges for surviving to the limit.
+    """The episodic variant's -1 for an episode's last step.
 
     at_time_limit: Whether an episode that reaches its time limit is penalised too.
     """
 
-    def __init__(self, env: gym.Env, *, at_time_limit: bool = True) -> None:
+    def __init__(self, env: gym.Env, *, at_time_limit: Annotated[bool, Fault(True)] = False) -> None:
         super().__init__(env)
         self._at_time_limit = at_time_limit
 

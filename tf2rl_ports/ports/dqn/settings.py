@@ -1,4 +1,4 @@
-"""Everything that binds as `dqn.<name>`. Defaults are the origin's without any gin file."""
+"""Everything that binds as `dqn.<name>`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tf2rl_ports.envs.playfield import playfield_atari
 from tf2rl_ports.envs.stages import deepmind_atari
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.dqn.parts import LOSSES, OPTIMIZERS, WRAPPERS, adam, positional_adam
-from tf2rl_ports.quantities import Decay, Fraction, Positive, PositiveCount, Width
+from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, Positive, PositiveCount, Width
 from tf2rl_ports.training.off_policy_settings import OffPolicySettings
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
@@ -29,7 +29,10 @@ class DQNSettings(OffPolicySettings):
         "epsilon_end": "eps_end",
     }
 
-    env_name: Annotated[EnvName, _OriginsCartPole] = "CartPole-v0"
+    seed: Count = 123
+    n_step: Width = 3
+
+    env_name: Annotated[EnvName, _OriginsCartPole] = "CartPole-v1"
     """The environment; a bare `cartpole` is `CartPole-v0`, as in the origin."""
     atari: Part = choice(
         {"deepmind_atari": deepmind_atari, "playfield_atari": playfield_atari}, "deepmind_atari"
@@ -38,11 +41,11 @@ class DQNSettings(OffPolicySettings):
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
     """Wrappers around the environment, the innermost first."""
 
-    loop: Literal["steps", "episodic"] = "steps"
+    loop: Annotated[Literal["steps", "episodic"], Fault("episodic")] = "steps"
     """Whether updates follow steps, or there is one at each episode's end, as in the origin's older program."""
-    train_freq: PositiveCount = 1
+    train_freq: PositiveCount = 2
     """Agent steps between updates."""
-    sync_freq: PositiveCount = 1000
+    sync_freq: PositiveCount = 250
     """Agent steps between syncs of the target network."""
     sync_probability: Fraction = 0.5
     """The episodic loop's chance of a sync after each episode."""
@@ -50,7 +53,7 @@ class DQNSettings(OffPolicySettings):
     """Whether a sync copies the weights, or moves the target by `soft_update_tau` towards them."""
     soft_update_tau: Fraction = 0.01
     """The share of the online weights that a soft sync gives the target."""
-    target_init: Literal["independent", "copy"] = "independent"
+    target_init: Annotated[Literal["independent", "copy"], Fault("independent")] = "copy"
     """Whether a target network starts with random weights of its own, or as a copy."""
 
     policy_fn: Literal["Eps", "Boltzmann"] = "Eps"
@@ -59,43 +62,43 @@ class DQNSettings(OffPolicySettings):
     """The first chance of a random action."""
     eps_end: Fraction = 0.02
     """The final chance of a random action."""
-    decay_steps: PositiveCount = 3000
+    decay_steps: PositiveCount = 10_000
     """How long epsilon takes to fall from `eps_start` to `eps_end`."""
     decay_unit: Literal["steps", "episodes"] = "steps"
     """What `decay_steps` counts."""
-    eval_epsilon: Fraction = 0.05
+    eval_epsilon: Fraction = 0.0
     """The chance of a random action in evaluation."""
 
     network: Part | None = choice({}, None)
     """Your own `(observation_shape, num_actions) -> keras.Model`, with one value for each action."""
     network_type: Literal["fast", "nature", "pytorch", "torch7"] = "fast"
     """First weights for images: orthogonal, Glorot, a mix of the first and last, or uniform by fan-in."""
-    hidden_units: tuple[Width, ...] = (16, 16, 16)
+    hidden_units: tuple[Width, ...] = (64, 64)
     """The widths of the dense layers, for observations without images."""
     conv_filters: tuple[Width, Width, Width] | tuple[Width, Width] = (32, 64, 64)
     """The filters of the two or three convolutions."""
-    conv1_stride: Width = 8
-    """The first convolution's stride; the paper has 4."""
-    fc_units: Width = 256
+    conv1_stride: Annotated[Width, Fault(8)] = 4
+    """The first convolution's stride."""
+    fc_units: Width = 512
     """The width of the dense layer after the convolutions."""
-    q_activation: Literal["linear", "relu"] = "linear"
+    q_activation: Annotated[Literal["linear", "relu"], Fault("relu")] = "linear"
     """The activation of the layer that gives the Q-values."""
     dueling: bool = False
     """Whether the network has separate value and advantage heads (Wang et al. 2016)."""
 
-    double_q: bool = False
+    double_q: bool = True
     """Whether the online network chooses the action that the target network values (van Hasselt et al. 2016)."""
-    loss_fn: Part = choice(LOSSES, "huber_loss")
+    loss_fn: Part = choice(LOSSES, "mean_squared_error")
     """The loss of a temporal-difference error."""
-    grad_clip_flg: Annotated[Literal["norm", "by_value"] | None, _QuotedNone] = None
+    grad_clip_flg: Annotated[Literal["norm", "by_value"] | None, _QuotedNone] = "norm"
     """Clips the gradients by their global norm or element by element; None does not clip."""
     clip_norm: Positive = 10.0
     """The largest global norm of the gradients."""
     clip_value: Positive = 1.0
     """The largest size of a gradient's element."""
-    optimizer: Part = choice(OPTIMIZERS, "rmsprop")
+    optimizer: Annotated[Part, Fault("tf.train.AdamOptimizer")] = choice(OPTIMIZERS, "adam")
     """The rule that turns gradients into steps."""
-    learning_rate: Positive = 0.00025
+    learning_rate: Positive = 5e-4
     """The first learning rate."""
     final_learning_rate: Positive | None = None
     """The rate that is reached linearly at `num_frames`; None keeps the first."""

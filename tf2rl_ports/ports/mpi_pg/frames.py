@@ -1,6 +1,6 @@
 """The origin's Atari pipeline: gym's old `-v0` emulator, and each screen shrunk on its own."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import cv2
 import gymnasium as gym
@@ -8,7 +8,7 @@ import numpy as np
 
 from tf2rl_ports.envs.atari import emulator
 from tf2rl_ports.envs.stages import Conversion, FrameStack
-from tf2rl_ports.quantities import Fraction, PositiveCount, Width
+from tf2rl_ports.quantities import Fault, Fraction, PositiveCount, Width
 
 ChannelOrder = Literal["bgr", "rgb"]
 
@@ -26,8 +26,8 @@ def plain_atari(
     frameskip_spread: Literal[0, 1] = 1,
     sticky_actions: Fraction = 0.25,
     size: tuple[Width, Width] = (84, 84),
-    grey_as: ChannelOrder = "bgr",
-    stacked_frames: Width = 1,
+    grey_as: Annotated[ChannelOrder, Fault("bgr")] = "rgb",
+    stacked_frames: Annotated[Width, Fault(1)] = 4,
 ) -> gym.Env:
     """Each step lasts `frameskip` frames, give or take `frameskip_spread`. No no-ops, lives or clipping.
 

@@ -1,8 +1,8 @@
-"""Everything that binds as `mpi_pg.<name>`. Defaults are those of the origin's Breakout script."""
+"""Everything that binds as `mpi_pg.<name>`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, free, used_only
 from tf2rl_ports.config.env_settings import EnvSettings
@@ -14,6 +14,7 @@ from tf2rl_ports.quantities import (
     BatchSize,
     Count,
     Decay,
+    Fault,
     Fraction,
     Positive,
     PositiveCount,
@@ -33,7 +34,7 @@ class MpiPgSettings(EnvSettings):
     workers: WorkerCount = free(1, shapes_results=True)
     """The number of ranks. A launcher's own number overrides it."""
 
-    env_name: EnvName = "Breakout"
+    env_name: EnvName = "CartPole-v1"
     """The environment."""
     atari: Part = choice({"plain_atari": plain_atari, "playfield_atari": playfield_atari}, "plain_atari")
     """How an Atari game is emulated and its screens are prepared."""
@@ -42,17 +43,17 @@ class MpiPgSettings(EnvSettings):
     max_steps: PositiveCount = 1000
     """An episode is cut off after this many steps, or sooner by the environment's own limit."""
 
-    epochs: PositiveCount = 100_000
+    epochs: PositiveCount = 200
     """The run ends after this many epochs, of one update each."""
-    episodes_per_epoch: WorkerCount = 32
+    episodes_per_epoch: WorkerCount = 16
     """The episodes of one update, which the ranks share out."""
-    leftover_episodes: Literal["drop", "play"] = "drop"
+    leftover_episodes: Annotated[Literal["drop", "play"], Fault("drop")] = "play"
     """Whether episodes that do not divide evenly among the ranks are dropped or played."""
     report_interval: PositiveCount = 5
     """Epochs between the lines of training.log."""
-    eval_interval: PositiveCount | None = None
+    eval_interval: PositiveCount | None = 50_000
     """Agent steps between evaluations, each after the epoch that passes the mark."""
-    num_eval_episodes: Count = 0
+    num_eval_episodes: Count = 10
     """The episodes of each evaluation, with sampled actions. One also closes the run."""
 
     network: Part | None = choice({}, None)
@@ -68,13 +69,13 @@ class MpiPgSettings(EnvSettings):
     """The discount per step."""
     gae_lambda: Fraction = 0.95
     """GAE's lambda: 0 gives one-step advantages, and 1 whole returns less the value."""
-    timeout_is_terminal: bool = True
+    timeout_is_terminal: Annotated[bool, Fault(True)] = False
     """Whether an episode that is cut off counts as ended, and so does not bootstrap."""
-    value_target: Literal["reward", "return", "lambda_return"] = "reward"
+    value_target: Annotated[Literal["reward", "return", "lambda_return"], Fault("reward")] = "lambda_return"
     """What the value head learns: the step's reward, the return, or advantage plus value."""
     optimizer: Part | None = choice({"keras_optimizer": keras_optimizer}, None)
     """An optimizer of Keras's or your own, in the place of TF1's Adam."""
-    adam_state: Literal["shared", "separate"] = "shared"
+    adam_state: Annotated[Literal["shared", "separate"], Fault("shared")] = "separate"
     """Whether the policy's step and the value's share one optimizer, or have one each."""
     learning_rate: Positive = 1e-3
     """The rate of the policy's step."""

@@ -1,4 +1,4 @@
-"""Everything that binds as `nav_a3c.<name>` or `nav_dqn.<name>`. Defaults are the origin's."""
+"""Everything that binds as `nav_a3c.<name>` or `nav_dqn.<name>`."""
 
 import math
 import re
@@ -12,7 +12,16 @@ from tf2rl_ports.config import CommonSettings, Part, choice, free, used_only
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.dqn.rules import BATCH_UPDATES, SYNC_RULES, TERMINAL_FLAGS, running_sums
 from tf2rl_ports.ports.navigation.networks import INITIALIZERS
-from tf2rl_ports.quantities import Count, Decay, Fraction, NonNegative, Positive, PositiveCount, WorkerCount
+from tf2rl_ports.quantities import (
+    Count,
+    Decay,
+    Fault,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    WorkerCount,
+)
 from tf2rl_ports.rl.schedules import Linear
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
@@ -38,19 +47,19 @@ class NavigationSettings(CommonSettings):
 
     history_length: Annotated[int, Ge(1), Le(16)] = 4
     """Views per observation."""
-    features_per_state: PositiveCount | None = 1
+    features_per_state: Annotated[PositiveCount | None, Fault(1)] = None
     """How many of a state's feature vectors are drawn from; None for all."""
-    freeze_history_on_collision: bool = True
+    freeze_history_on_collision: Annotated[bool, Fault(True)] = False
     """A collision leaves the history as it was, so the agent cannot see it."""
     reward_goal: float = 10.0
     """The reward for reaching the goal."""
-    reward_collision: float = -0.1
+    reward_collision: Annotated[float, Fault(-0.1)] = -0.01
     """The reward for a step that collides."""
     reward_move: float = -0.01
     """The reward for any other step."""
-    longest_episode: PositiveCount = 5002
+    longest_episode: Annotated[PositiveCount, Fault(5002)] = 5000
     """A training episode is cut after this many steps."""
-    bootstrap_at_cap: bool = False
+    bootstrap_at_cap: Annotated[bool, Fault(False)] = True
     """A cut episode's last state keeps its value, and does not count as an ending."""
 
     centre_features: bool = False
@@ -164,10 +173,7 @@ class A3CSettings(NavigationSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(NavigationSettings):
-    head_width: Size = 10
-    """Units of a head's hidden layer."""
-    head_initializer: Part = choice(INITIALIZERS, "wide_normal")
-    """How a head's first weights are drawn."""
+    head_width: Annotated[Size, Fault(10)] = 512
     gamma: Fraction = 0.9
     """The discount per step."""
 
@@ -178,24 +184,24 @@ class DQNSettings(NavigationSettings):
     eval_greedy_probability: Fraction = 0.9
     """The chance of the greedy action in evaluation."""
 
-    memory_size: PositiveCount = 1
+    memory_size: Annotated[PositiveCount, Fault(1)] = 50_000
     """Transitions in each worker's memory."""
-    batch_size: Size = 1
+    batch_size: Annotated[Size, Fault(1)] = 32
     """Transitions that a worker samples after each rollout."""
-    terminal_flags: Part = choice(TERMINAL_FLAGS, "of_latest_step")
+    terminal_flags: Annotated[Part, Fault("of_latest_step")] = choice(TERMINAL_FLAGS, "of_each_transition")
     """Whether each transition's own ending counts, or that of the step just played."""
-    batch_updates: Part = choice(BATCH_UPDATES, "running_sums")
+    batch_updates: Annotated[Part, Fault("running_sums")] = choice(BATCH_UPDATES, "one_mean")
     """One update for a batch, or one for each of its samples."""
-    loss_scale: Positive = 0.25
+    loss_scale: Annotated[Positive, Fault(0.25)] = 1.0
     """Multiplies the squared TD error."""
 
-    initial_target: Literal["random", "copy"] = "random"
+    initial_target: Annotated[Literal["random", "copy"], Fault("random")] = "copy"
     """Whether a target network starts at random, or as a copy of the online one."""
-    synced_layers: Literal["head", "all"] = "head"
+    synced_layers: Annotated[Literal["head", "all"], Fault("head")] = "all"
     """Which layers a sync copies to the target network."""
     target_sync_period: PositiveCount = 200
     """A worker's own steps between syncs of its target network."""
-    sync_rule: Part = choice(SYNC_RULES, "on_exact_multiple")
+    sync_rule: Annotated[Part, Fault("on_exact_multiple")] = choice(SYNC_RULES, "on_passing_multiple")
     """Whether a rollout must end on a multiple of the period to sync, or only pass one."""
 
     @property
