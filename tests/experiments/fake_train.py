@@ -9,14 +9,12 @@ import time
 from pathlib import Path
 
 from tests.report.folders import steady, write_run
-from tf2rl_ports.errors import BadInput, exit_code_of
-from tf2rl_ports.experiments.child_run import follow_reproduce
+from tf2rl_ports.errors import BadInput
 
 
-def train():
-    flags = dict(argument.split("=", 1) for argument in sys.argv[3:])
-    seed, folder = int(flags["--seed"]), Path(flags["--out"])
-    fate = os.environ.get("FATES", "finish finish").split()[seed]
+def train(target, *, seed, out, **flags):
+    folder = Path(out)
+    fate = [*os.environ.get("FATES", "").split(), *["finish"] * 20][seed]
     print("A notice.", file=sys.stderr)
     if fate == "refuse":
         raise BadInput("It differs:\n  a = 1")
@@ -27,25 +25,43 @@ def train():
 
     def save(*_):
         time.sleep(0.3)
-        (folder / "saved").touch()
+        record = json.loads((folder / "run.json").read_text())
+        saved = {"status": "interrupted", "saved_steps": None if fate == "stall" else 100}
+        (folder / "run.json").write_text(json.dumps(record | saved))
         sys.exit(143)
 
     signal.signal(signal.SIGTERM, save)
     shutil.rmtree(folder, ignore_errors=True)
-    write_run(folder, steady(seed), preset=sys.argv[2], seed=seed)
+    write_run(folder, steady(seed), preset=target.port, seed=seed, total_steps=40_000)
     call = {
-        "arguments": sys.argv[1:],
+        "flags": {name: value for name, value in flags.items() if value},
+        "bindings": {each.name: each.value for each in target.added},
         "threads": os.environ.get("TF_NUM_INTRAOP_THREADS"),
         "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "pid": os.getpid(),
     }
     (folder / "call.partial").write_text(json.dumps(call))
     (folder / "call.partial").rename(folder / "call.json")
-    if fate == "wait":
+    if fate in ("wait", "stall"):
         time.sleep(300)
-    return 0
 
 
-if __name__ == "__main__":
-    follow_reproduce()
-    sys.exit(exit_code_of(train))
+def call_of(folder):
+    return json.loads((folder / "call.json").read_text())
+
+
+def has_saved(folder):
+    return json.loads((folder / "run.json").read_text())["status"] == "interrupted"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def wait_for_calls(out, seeds):
+    folders = [out / f"dqn-default-seed{seed}" for seed in range(seeds)]
+    wait_for(lambda: all((folder / "call.json").exists() for folder in folders))
+    return folders

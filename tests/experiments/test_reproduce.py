@@ -1,69 +1,52 @@
 """`reproduce`: with a stand-in for `train` where processes are the subject, and once with the real one."""
 
 import itertools
-import json
 import os
 import signal
 import subprocess
 import sys
 import threading
-import time
-from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
 
-from tests.experiments import fake_train
-from tests.report.folders import read_csv
-from tf2rl_ports import Report, reproduce
+import tf2rl_ports
+from tests.all_ports.tiny import tiny
+from tests.experiments.fake_train import call_of, has_saved, wait_for, wait_for_calls
+from tests.report.folders import read_csv, steady, write_run
+from tf2rl_ports import reproduce
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.config.statements import read_file
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
-from tf2rl_ports.experiments import jobs, progress, reproduction, shares
+from tf2rl_ports.experiments import local, resources
 from tf2rl_ports.experiments.grid import folder_name, read_axes
-from tf2rl_ports.experiments.overrides import Overrides
+from tf2rl_ports.experiments.tasks import SweepProgress, Task
 from tf2rl_ports.parallel.processes import child_environment
-from tf2rl_ports.run.console import show_notices
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    monkeypatch.setattr(jobs, "CHILD_RUN", fake_train.__name__)
-    monkeypatch.delenv(shares.THREADS, raising=False)
-    monkeypatch.setattr(shares, "LEAST_BYTES", 1)
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Drawing takes a second, and has its own tests."""
-    monkeypatch.setattr(Report, "write", lambda report, out: [out])
-
-
-def call_of(folder):
-    return json.loads((folder / "call.json").read_text())
+from tf2rl_ports.run import console
 
 
 def test_every_seed_gets_its_flags_its_ports_bindings_and_a_share_of_the_cores(
     tmp_path, fake, undrawn, monkeypatch
 ):
-    monkeypatch.setattr(shares, "core_count", lambda: 7)
-    monkeypatch.setenv(shares.GPUS, "4,6")
-    flags = ["--steps", "1e3", "--env", "A-v1", "--workers", "3", "--devices", "all"]
-    bindings = ["-p", "dqn.batch_size = 64", "-p", "adam.epsilon=1"]
-    assert (
-        main(["reproduce", "dqn", "ddpg", "--seeds=2", "--jobs=2", f"--out={tmp_path}", *flags, *bindings])
-        == 0
-    )
+    monkeypatch.setattr(resources, "core_count", lambda: 7)
+    monkeypatch.setenv(resources.GPUS, "4,6")
+    (tmp_path / "both.gin").write_text("dqn.gamma = 0.5\nddpg.gamma = 0.25\n")
+    command = ["reproduce", "dqn", "ddpg", "--seeds=1", "--first_seed=5", "--jobs=2", f"--out={tmp_path}"]
+    flags = ["--steps=1e3", "--env=A-v1", "--devices=all", f"--gin_file={tmp_path}/both.gin"]
+    bindings = ["-p", "dqn.batch_size = 64", "-p", "rate = 1", "--vary=dqn.n_step=[1, 3]"]
+    assert main([*command, *flags, *bindings]) == 0
 
     calls = {folder.name: call_of(folder) for folder in tmp_path.glob("*-seed?")}
-    shared = ["--steps=1000", "--env=A-v1", "--workers=3", "--devices=all"]
-    assert calls["dqn-default-seed1"]["arguments"] == [
-        *("train", "dqn", "--seed=1", f"--out={tmp_path / 'dqn-default-seed1'}", *shared),
-        *("--gin_param=dqn.batch_size = 64", "--gin_param=adam.epsilon=1"),
-    ]
-    assert calls["ddpg-default-seed0"]["arguments"][4:] == [*shared, "--gin_param=adam.epsilon=1"]
-    assert [call["threads"] for call in calls.values()] == ["3"] * 4
-    assert (calls["dqn-default-seed0"]["gpus"], calls["ddpg-default-seed0"]["gpus"]) == ("4", "6")
+    dqn = {"dqn.gamma": 0.5, "dqn.batch_size": 64, "rate": 1}
+    assert {name: call["bindings"] for name, call in calls.items()} == {
+        "dqn-default-n_step=1-seed5": {**dqn, "dqn.n_step": 1},
+        "dqn-default-n_step=3-seed5": {**dqn, "dqn.n_step": 3},
+        "ddpg-default-seed5": {"ddpg.gamma": 0.25, "rate": 1},
+    }
+    for call in calls.values():
+        assert (call["flags"], call["threads"]) == ({"steps": 1000, "env": "A-v1", "devices": "all"}, "3")
+    assert [calls[f"dqn-default-n_step={n}-seed5"]["gpus"] for n in (1, 3)] == ["4", "6"]
 
 
 def test_a_grid_is_read_as_gin_would_and_each_arm_has_a_folder_of_its_own():
@@ -80,51 +63,18 @@ def test_a_grid_is_read_as_gin_would_and_each_arm_has_a_folder_of_its_own():
     assert folder_name([axis[0] for axis in read_axes(["dqn.n=[3]", "dqn.a=[True]"])], "dqn") == "-a=True-n=3"
 
 
-def test_a_setting_varies_for_its_own_port_alone(tmp_path, fake, undrawn, monkeypatch):
-    monkeypatch.setattr(reproduction, "_checked_grid", lambda arms: {})
-    assert (
-        main(["reproduce", "dqn", "ddpg", "--seeds=1", "--vary=dqn.n_step=[1, 3]", f"--out={tmp_path}"]) == 0
-    )
-    assert {folder.name: call_of(folder)["arguments"][4:] for folder in tmp_path.glob("*-seed0")} == {
-        "dqn-default-n_step=1-seed0": ["--gin_param=dqn.n_step = 1"],
-        "dqn-default-n_step=3-seed0": ["--gin_param=dqn.n_step = 3"],
-        "ddpg-default-seed0": [],
-    }
+def test_progress_adds_up_the_runs_records(tmp_path, monkeypatch, notices):
+    monkeypatch.setattr(console, "_PLAIN_LINE_SECONDS", 0)
+    tasks = [Task(tmp_path / name, "arm", 0, "", "") for name in "abc"]
+    progress = SweepProgress(tasks)
+    write_run(tasks[0].folder, steady(1, 4000), total_steps=4000)
+    write_run(tasks[1].folder, steady(1, 1000), total_steps=4000)
+    tasks[0].end(0)
+    progress.update([tasks[1]])
+    assert "5,000/12,000" in notices.text and "running 1  waiting 1" in notices.text
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_each_runs_progress_is_shown(tmp_path, monkeypatch, capsys, terminal):
-    show_notices()
-    monkeypatch.setattr(progress, "PLAIN_SECONDS", 0)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setenv("TERM", "xterm")
-    run = jobs.QueuedRun(tmp_path / "a", "arm", [])
-    run.log.parent.mkdir()
-    run.log.write_text(
-        "step 1,000/4,000  9 steps/s\nstep 3,000/4,000  8 steps/s\nEvaluation at step 3,000.\n"
-    )
-    overview = progress.Overview(2)
-    overview.update(1, {"first": run.progress(), "second": "starting"})
-    overview.close()
-    shown = capsys.readouterr().err
-    assert "3,000/4,000  8 steps/s" in shown and "second" in shown
-    assert ("1 of 2 ended" in shown) == terminal
-
-
-def test_a_file_for_several_ports_is_split(tmp_path):
-    both = tmp_path / "both.gin"
-    both.write_text(
-        "import os\nrate = 0.5\ndqn.a = {'k': [@s/f(), %rate], 2: (1,)}\nddpg.a = 1\ns/f.b = 'x'\n"
-    )
-    (flag,) = Overrides([both], [], ["dqn", "ddpg"]).arguments("dqn", tmp_path)
-    copy = Path(flag.removeprefix("--gin_file="))
-
-    def contents(path):
-        return [{**vars(statement), "place": None} for statement in read_file(path)]
-
-    assert contents(copy) == [item for item in contents(both) if item.get("owner") != "ddpg"]
-
-
+@pytest.mark.extended
 def test_failed_seeds_stop_nobody_and_a_rerun_takes_them_up(tmp_path, fake, monkeypatch, capsys):
     command = ["reproduce", "dqn", "--seeds=4", f"--out={tmp_path}"]
     monkeypatch.setenv("FATES", "crash finish kill finish")
@@ -152,6 +102,7 @@ def test_a_refusal_is_bad_input_and_said_once(tmp_path, fake, monkeypatch):
     assert [path.name for path in tmp_path.rglob("*.*")] == ["dqn-default-seed0.log"]
 
 
+@pytest.mark.extended
 def test_a_refused_folder_stays_out_of_the_report_and_a_crash_outranks_it(
     tmp_path, fake, undrawn, monkeypatch
 ):
@@ -170,9 +121,15 @@ def test_a_refused_folder_stays_out_of_the_report_and_a_crash_outranks_it(
         (["dqn", "DQN"], {}, "the same folders"),
         ([], {}, "at least one preset"),
         (["dqn"], {"seeds": 0}, "--seeds must be at least 1"),
+        (["dqn"], {"seeds": [1, 1]}, "different whole numbers"),
+        (["dqn"], {"seeds": [0.5]}, "different whole numbers"),
+        (["dqn"], {"seeds": [2], "first_seed": 1}, "not both"),
+        (["dqn"], {"first_seed": -1}, "from 0"),
+        (["dqn"], {"vary": "dqn.gamma=[0.9, 2]"}, r"gamma=2: .*dqn\.gamma"),
+        (["dqn"], {"vary": "dqn.seed=[1, 2]"}, "would compute the same"),
+        (["dqn"], {"callbacks": [threading.Lock()]}, "cannot be sent"),
         (["dqn"], {"seeds": 10**9}, "1,000,000,000 runs, and the limit is 10,000"),
         (["dqn"], {"vary": {f"dqn.a{n}": range(100) for n in range(9)}}, "the limit is 10,000"),
-        (["dqn"], {"seeds": 10_000, "jobs": 10_000}, "Lower --jobs"),
         (["dqn"], {"vary": "dqn.n_step=3"}, "a list of values"),
         (["dqn"], {"vary": "dqn.n_step=[1, 3"}, "a list of values"),
         (["dqn"], {"vary": "dqn.n_step=[1], [3]"}, "a list of values"),
@@ -193,24 +150,11 @@ def test_bad_input_is_refused_before_anything_starts(tmp_path, presets, options,
     assert not (tmp_path / "out").exists()
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def has_ended(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def wait_for_calls(out, seeds):
-    folders = [out / f"dqn-default-seed{seed}" for seed in range(seeds)]
-    wait_for(lambda: all((folder / "call.json").exists() for folder in folders))
-    return folders
 
 
 @pytest.mark.parametrize(("number", "stop"), [(signal.SIGINT, Interrupted), (signal.SIGTERM, SystemExit)])
@@ -227,48 +171,61 @@ def test_a_signal_lets_the_running_seeds_save_and_starts_no_more(tmp_path, fake,
         reproduce("dqn", seeds=3, jobs=2, out=tmp_path)
     assert (raised.value.code if stop is SystemExit else raised.value.exit_code) == 128 + number
     for folder in wait_for_calls(tmp_path, 2):
-        assert (folder / "saved").exists()
+        assert has_saved(folder)
         assert has_ended(call_of(folder)["pid"])
     assert not (tmp_path / "logs" / "dqn-default-seed2.log").exists()
     assert signal.getsignal(number) == handler
 
 
+@pytest.mark.extended
 def test_a_seed_saves_and_ends_when_reproduce_is_killed(tmp_path):
     script = (
-        "import sys; from tf2rl_ports.experiments import jobs; from tf2rl_ports.cli.main import main;"
-        f"jobs.CHILD_RUN = {fake_train.__name__!r}; sys.exit(main())"
+        "import functools, pathlib, sys; from tests.experiments.fake_train import train;"
+        "from tf2rl_ports.experiments.local import Task, run_locally;"
+        "from tf2rl_ports.config.packing import pack; from tf2rl_ports.training.configure import read_target;"
+        "call = pack(((), functools.partial(train, read_target('dqn'))), '');"
+        "run_locally([Task(pathlib.Path(sys.argv[1]), 'arm', 0, '', call)], [{}])"
     )
-    command = [sys.executable, "-c", script, "reproduce", "dqn", f"--out={tmp_path}"]
+    (tmp_path / "logs").mkdir()
+    command = [sys.executable, "-c", script, tmp_path / "dqn-default-seed0"]
     with subprocess.Popen(command, env=child_environment({"FATES": "wait"})) as parent:
         try:
             (folder,) = wait_for_calls(tmp_path, 1)
         finally:
             parent.kill()
     wait_for(lambda: has_ended(call_of(folder)["pid"]))
-    assert (folder / "saved").exists()
+    assert has_saved(folder)
 
 
 @pytest.mark.extended
-def test_a_real_grid_ends_in_a_pdf_and_a_rerun_starts_nothing(tmp_path, monkeypatch):
-    options = {"seeds": 1, "steps": 200, "out": tmp_path, "vary": {"dqn.batch_size": [4, 8]}}
-    report = reproduce("dqn/cartpole", **options)
-    assert [group.label for group in report.groups] == [
-        f"dqn/cartpole (batch_size={size})" for size in (4, 8)
-    ]
-    assert (tmp_path / "report.pdf").read_bytes().startswith(b"%PDF")
-    monkeypatch.setattr(jobs, "CHILD_RUN", "no_such_module")
-    assert str(reproduce("dqn/cartpole", **options)) == str(report)
+def test_objects_from_python_train_as_in_train_and_a_rerun_starts_nothing(tmp_path, monkeypatch):
+    from tf2rl_ports.agents import DQN
 
+    class Mine(DQN):
+        pass
 
-@pytest.mark.extended
-@pytest.mark.parametrize(
-    ("vary", "message"),
-    [("dqn.gamma=[0.9, 2]", r"gamma=2: .*dqn\.gamma"), ("dqn.seed=[1, 2]", "would compute the same")],
-)
-def test_a_bad_arm_is_refused_before_any_trains(tmp_path, vary, message):
-    with pytest.raises(BadInput, match=message):
-        reproduce("dqn/cartpole", vary=vary, out=tmp_path)
-    assert list(tmp_path.rglob("*")) == [tmp_path / "logs"]
+    class Note(tf2rl_ports.Callback):
+        def on_end(self, run):
+            (tmp_path / f"{run.folder.name}.txt").write_text(type(run.agent).__name__)
+
+    def make_env():
+        return gym.make("CartPole-v1", max_episode_steps=7)
+
+    bindings = [*tiny("dqn/cartpole"), "dqn.execution = 'plain'"]
+    options = {"steps": 60, "agent": Mine, "env": make_env, "bindings": bindings}
+    sweep = {"seeds": np.array([12]), "out": tmp_path / "sweep", "callbacks": [Note()], **options}
+    report = reproduce("dqn/cartpole", **sweep)
+    (run,) = report.groups[0].runs
+    assert (run.seed, max(run.returns)) == (12, 7)
+    assert (tmp_path / "dqn-cartpole-seed12.txt").read_text() == "Mine"
+    assert (tmp_path / "sweep" / "report.pdf").read_bytes().startswith(b"%PDF")
+    alone = tf2rl_ports.train("dqn/cartpole", seed=12, out=tmp_path / "alone", **options)
+    for ours, theirs in zip(
+        *(tf2rl_ports.load(each).model.weights for each in (run.folder, alone)), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)
+    monkeypatch.delattr(local, "spawn")
+    assert str(reproduce("dqn/cartpole", **sweep)) == str(report)
 
 
 @pytest.mark.slow

@@ -16,7 +16,8 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         "that port's presets only.",
     )
     parser.add_argument("presets", nargs="+", metavar="PRESET", help="such as dqn/cartpole; or a .gin file")
-    parser.add_argument("--seeds", type=count, default=3, metavar="N", help="seeds 0 to N-1 (default: 3)")
+    parser.add_argument("--seeds", type=count, default=3, metavar="N", help="how many seeds (default: 3)")
+    parser.add_argument("--first_seed", type=count, default=0, metavar="K", help="the lowest (default: 0)")
     parser.add_argument(
         "--out",
         type=Path,
@@ -31,7 +32,17 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         metavar="SETTING=LIST",
         help="train every combination of these values, as in 'dqn.n_step=[1, 3]' (repeatable)",
     )
-    parser.add_argument("--jobs", type=count, default=1, metavar="N", help="runs at a time (default: 1)")
+    parser.add_argument("--jobs", type=count, metavar="N", help="runs at a time (default: 1; on Slurm, all)")
+    parser.add_argument(
+        "--slurm",
+        action="append",
+        nargs="?",
+        metavar="KEY=VALUE",
+        help="submit the runs as a Slurm job array, with this option of sbatch (repeatable)",
+    )
+    parser.add_argument(
+        "--cancel", action="store_true", help="cancel the Slurm jobs of these presets in --out"
+    )
     add_report_flags(parser)
     parser.add_argument("--steps", type=count, metavar="N", help="agent steps of each run")
     parser.add_argument("--env", metavar="ID", help="another environment")
@@ -45,13 +56,21 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _reproduce(args: argparse.Namespace) -> None:
+    from tf2rl_ports.experiments.arms import read_presets
     from tf2rl_ports.experiments.reproduction import reproduce
+    from tf2rl_ports.experiments.slurm import cancel
 
+    if args.cancel:
+        print(f"Cancelled {cancel(args.out, read_presets(args.presets))} jobs in {args.out}.")
+        return
+    options = [text.partition("=") for text in args.slurm or () if text is not None]
     reproduce(
         args.presets,
         seeds=args.seeds,
+        first_seed=args.first_seed,
         out=args.out,
         jobs=args.jobs,
+        slurm={key: value if equals else True for key, equals, value in options} if args.slurm else None,
         vary=args.vary,
         steps=args.steps,
         env=args.env,

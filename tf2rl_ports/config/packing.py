@@ -26,7 +26,11 @@ class _Pickler(cloudpickle.Pickler):
         # Cloudpickle drops the name of the file, which a traceback needs.
         if isinstance(thing, types.CodeType):
             return marshal.loads, (marshal.dumps(thing),)
-        return super().reducer_override(thing)
+        reduced = super().reducer_override(thing)
+        # It also drops a class's qualified name, by which a run records its agent.
+        if isinstance(thing, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            reduced[2][0]["__qualname__"] = thing.__qualname__
+        return reduced
 
 
 class _Unpickler(pickle.Unpickler):

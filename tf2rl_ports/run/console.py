@@ -40,7 +40,7 @@ class Progress:
     """A bar on a terminal, and a plain line every ten seconds elsewhere."""
 
     def __init__(self, label: str, steps: int, total: int | None) -> None:
-        self._total = total
+        self.total = total
         self._history = [(time.monotonic(), steps)]
         self._last_line = time.monotonic()
         self._bar = None
@@ -63,15 +63,17 @@ class Progress:
         since, steps_then = self._history[0]
         rate = (steps - steps_then) / max(now - since, 1e-6)
         self._history = [*self._history[int(now - since > _RATE_WINDOW_SECONDS) :], (now, steps)]
-        parts = [f"{steps:,}/{self._total:,}" if self._total else f"{steps:,}", f"{rate:,.0f} steps/s"]
+        parts = [f"{steps:,}/{self.total:,}" if self.total else f"{steps:,}", f"{rate:,.0f} steps/s"]
         returns = recent_return if isinstance(recent_return, Mapping) else {"return": recent_return}
         for name, value in returns.items():
             if value is not None:
                 parts.append(f"{name} {value:.4g}" if abs(value) < 1e4 else f"{name} {value:.0f}")
-        if self._total and rate > 0:
-            parts.append(f"{duration(max(self._total - steps, 0) / rate)} left")
+        if self.total and rate > 0:
+            parts.append(f"{duration(max(self.total - steps, 0) / rate)} left")
         if self._bar:
-            self._bar.update(self._task, completed=steps, text="  ".join(parts), refresh=True)
+            self._bar.update(
+                self._task, total=self.total, completed=steps, text="  ".join(parts), refresh=True
+            )
         elif now - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = now
             logger.info("step %s", "  ".join(parts))

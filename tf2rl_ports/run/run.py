@@ -220,6 +220,7 @@ class Run:
     @contextlib.contextmanager
     def live(self, label: str, total_steps: int | None) -> Iterator[None]:
         """Takes signals, shows progress and flushes the logs; at the end, records how the run ended."""
+        self._description["total_steps"] = total_steps
         progress, ended = Progress(label, self.agent_steps, total_steps), threading.Event()
         heartbeat = threading.Thread(
             target=self._keep_up, args=(progress, ended), name="heartbeat", daemon=True

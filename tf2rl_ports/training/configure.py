@@ -126,12 +126,14 @@ class Target:
 
 
 def read_target(
-    target: StrPath | type, gin_files: Sequence[StrPath] = (), bindings: Sequence[str] = ()
+    target: StrPath | type | Target, gin_files: Sequence[StrPath] = (), bindings: Sequence[str] = ()
 ) -> Target:
     """`target` is a preset, a gin file, a run folder, or a port: its name, its class or `module:Class`.
 
     Imports no TensorFlow.
     """
+    if isinstance(target, Target):  # From `reproduce`, which reads the files once for all its runs.
+        return target
     added = [statement for file in gin_files for statement in read_file(_gin_file(file), [PRESET_FOLDER])]
     added += read_bindings(bindings)
     name = Path(gin_files[-1]).stem if gin_files else "default"

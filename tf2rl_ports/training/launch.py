@@ -13,7 +13,7 @@ from tf2rl_ports.errors import BadInput, Interrupted
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.run.mirror import drive_mirror
-from tf2rl_ports.training.configure import StrPath, listed, read_target
+from tf2rl_ports.training.configure import StrPath, Target, listed, read_target
 from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.given_env import env_flags, remember_env
 from tf2rl_ports.training.job import Job
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    target: StrPath | type,
+    target: StrPath | type | Target,
     *,
     out: StrPath | None = None,
     seed: int | None = None,

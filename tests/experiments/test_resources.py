@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.experiments.shares import GPUS, THREADS, shares
+from tf2rl_ports.experiments.resources import GPUS, THREADS, slots
 from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.run import memory
 
@@ -46,26 +46,26 @@ def large_machine(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("membership", CGROUPS, ids=["v2", "v1"])
 def test_jobs_divide_a_cgroups_limits_and_not_the_machine(tmp_path, membership):
-    assert shares(1, None) == [{}]
+    assert slots(1, None) == [{}]
     for name, text in {"membership": membership, **CGROUPS[membership]}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert shares(1, None) == [{THREADS: "4"}]
-    assert shares(2, None) == [{THREADS: "2", memory.SHARE: str(3 * GB)}] * 2
+    assert slots(1, None) == [{THREADS: "4"}]
+    assert slots(2, None) == [{THREADS: "2", memory.SHARE: str(3 * GB)}] * 2
     with pytest.raises(BadInput, match=r"6\.0 GB is available\. Lower --jobs to 6"):
-        shares(7, None)
+        slots(7, None)
 
 
 def test_a_run_must_fit_in_its_share(monkeypatch):
     memory.require(100 * GB, "The replay", "its size")
-    monkeypatch.setenv(memory.SHARE, shares(8, None)[0][memory.SHARE])
+    monkeypatch.setenv(memory.SHARE, slots(8, None)[0][memory.SHARE])
     with pytest.raises(BadInput, match="Lower its size, or --jobs"):
         memory.require(100 * GB, "The replay", "its size")
 
 
 def test_a_thread_count_that_the_user_chose_stands(monkeypatch):
     monkeypatch.setenv(THREADS, "5")
-    assert THREADS not in shares(2, None)[0]
+    assert THREADS not in slots(2, None)[0]
 
 
 @pytest.mark.parametrize(
@@ -83,13 +83,13 @@ def test_a_thread_count_that_the_user_chose_stands(monkeypatch):
 )
 def test_the_visible_gpus_are_dealt_out(monkeypatch, visible, jobs, devices, dealt):
     monkeypatch.setenv(GPUS, visible)
-    assert [share.get(GPUS) for share in shares(jobs, devices)] == dealt
+    assert [slot.get(GPUS) for slot in slots(jobs, devices)] == dealt
 
 
 def test_the_driver_names_the_gpus_if_the_user_does_not(tmp_path):
     listing = r"GPU 0: A (UUID: GPU-a)\n  MIG 1g Device 0: (UUID: MIG-c)\nGPU 1: B (UUID: GPU-b)\n"
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{listing}'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert [share[GPUS] for share in shares(3, None)] == ["0", "1", "0"]
+    assert [slot[GPUS] for slot in slots(3, None)] == ["0", "1", "0"]
     with pytest.raises(BadInput, match="more GPUs than the 2"):
-        shares(2, 3)
+        slots(2, 3)

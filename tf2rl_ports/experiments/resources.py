@@ -14,24 +14,24 @@ from tf2rl_ports.run.console import size
 logger = logging.getLogger(__name__)
 
 THREADS, GPUS = "TF_NUM_INTRAOP_THREADS", "CUDA_VISIBLE_DEVICES"
-LEAST_BYTES = 900e6
+MIN_BYTES = 900e6
 """What a run takes before it stores anything: mostly TensorFlow."""
 
-Share = dict[str, str]
-"""The environment variables that hold a run to its part."""
+Slot = dict[str, str]
+"""The environment variables that limit a run to its part of the machine."""
 
 
-def shares(jobs: int, devices: int | str | None) -> list[Share]:
+def slots(jobs: int, devices: int | str | None) -> list[Slot]:
     """One for each of the runs that may train at a time."""
-    common = _memory_share(jobs) | thread_share(jobs)
+    common = _memory_limit(jobs) | _thread_limit(jobs)
     if jobs > core_count():
         logger.warning(
             "%d jobs share %d cores, so they finish no sooner than fewer would.", jobs, core_count()
         )
-    return [common | ({GPUS: ",".join(gpus)} if gpus else {}) for gpus in _deal_gpus(jobs, devices)]
+    return [common | ({GPUS: ",".join(gpus)} if gpus else {}) for gpus in _assign_gpus(jobs, devices)]
 
 
-def thread_share(jobs: int) -> Share:
+def _thread_limit(jobs: int) -> Slot:
     """Splits the cores between the jobs, unless the user has chosen a thread count."""
     # Left alone, TensorFlow counts the cores that it may run on, whatever the quota.
     if THREADS in os.environ or (jobs == 1 and cgroups.cpu_quota() > core_count()):
@@ -52,20 +52,20 @@ def visible_gpus() -> list[str]:
     return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]
 
 
-def _memory_share(jobs: int) -> Share:
+def _memory_limit(jobs: int) -> Slot:
     """Replays fill slowly, so each of several runs would otherwise count on the same free memory."""
     if jobs == 1:
         return {}
     available = memory.available_bytes()
-    if jobs * LEAST_BYTES > available:
+    if jobs * MIN_BYTES > available:
         raise BadInput(
-            f"{jobs:,} jobs need at least {size(jobs * LEAST_BYTES)} of memory, and {size(available)} is "
-            f"available. Lower --jobs to {max(int(available // LEAST_BYTES), 1)}."
+            f"{jobs:,} jobs need at least {size(jobs * MIN_BYTES)} of memory, and {size(available)} is "
+            f"available. Lower --jobs to {max(int(available // MIN_BYTES), 1)}."
         )
     return {memory.SHARE: str(available // jobs)}
 
 
-def _deal_gpus(jobs: int, devices: int | str | None) -> list[list[str]]:
+def _assign_gpus(jobs: int, devices: int | str | None) -> list[list[str]]:
     gpus = [] if jobs == 1 or devices == "cpu" else visible_gpus()
     if not gpus:
         return [[] for _ in range(jobs)]
