@@ -23,7 +23,7 @@ def add(run: Path, command: str, commit: str, checkpoint: str | None, episodes: 
     if summary.status != "finished" or not summary.preset:
         raise BadInput(f"{run} is not a finished run of a preset.")
     saved, packed = find_policy(run, checkpoint), io.BytesIO()
-    write_state(packed, saved.as_file(), lambda piece: None)
+    write_state(packed, saved.as_file())
     others = [each for each in pretrained.all_pretrained().values() if each.preset != summary.preset]
     total = len(packed.getbuffer()) + sum(each.path.stat().st_size for each in others)
     if total > pretrained.MAX_BYTES:

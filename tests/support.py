@@ -87,8 +87,11 @@ def assert_same_state(one, other, path="state"):
 def assert_same_run(one, other):
     for part in ("policy", "state"):
         assert_same_state(saved(one, part), saved(other, part), part)
-    for name in ("episodes.csv", "evals.csv"):
-        assert rows(one, name) == rows(other, name)
+    assert rows(one) == rows(other)
+    # An extended run also keeps the closing evaluation of each earlier end.
+    fewer, more = sorted((rows(one, "evals.csv"), rows(other, "evals.csv")), key=len)
+    remaining = iter(more)
+    assert all(row in remaining for row in fewer) and fewer[-1:] == more[-1:]
     assert record(one)["updates"] == record(other)["updates"] > 0
 
 

@@ -6,6 +6,7 @@ To pin a new port, run: python -m tests.all_ports.test_pins PRESET. A pin is nev
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import gin
 import gymnasium as gym
@@ -44,7 +45,9 @@ def outcome(preset, folder):
     if not port.startswith("nav_"):
         bindings += [f"import {__name__}", f"{port}.wrappers = [@NoteActions]"]
     ACTIONS.clear()
-    run = tf2rl_ports.train(preset, out=folder, seed=3, steps=150, bindings=bindings)
+    # The pins hold the actions of evaluations too, but not those of the episodes that confirm a best.
+    with mock.patch("tf2rl_ports.training.keeping.ENOUGH_EPISODES", 1):
+        run = tf2rl_ports.train(preset, out=folder, seed=3, steps=150, bindings=bindings)
     return {
         "actions": np.array(ACTIONS),
         "episodes": np.array([[float(row["return"]), int(row["length"])] for row in rows(run)]),

@@ -23,7 +23,7 @@ VALUES = [
 
 def through_a_file(state, folder):
     with (folder / "state.npz").open("wb") as file:
-        write_state(file, state, None)
+        write_state(file, state)
     return read_state(folder / "state.npz", None)
 
 

@@ -41,7 +41,7 @@ class Machine:
         self.record("running")
         self._checkpoints.folder.mkdir(exist_ok=True)
         write_text(self.out / "config.gin", CONFIG_HEADER)
-        self._logs = Logs(self.out, checkpoint.progress["logs"] if checkpoint else {})
+        self._logs = Logs(self.out, checkpoint.progress if checkpoint else {})
         self._board, self._episodes = self._logs.board(), self._logs.file("episodes.csv")
         return self
 
@@ -60,7 +60,7 @@ class Machine:
     def save(self, status="running"):
         progress = {"agent_steps": len(self.history), "history": self.history, "config": ""}
         weights = {"weights": np.zeros(self._piece_bytes, np.uint8)}
-        self._checkpoints.save({**progress, "logs": self._logs.commit()}, weights, self._state())
+        self._checkpoints.save({**progress, **self._logs.commit()}, weights, self._state())
         self.record(status)
         return self
 

@@ -32,7 +32,9 @@ runpy.run_module("tf2rl_ports", run_name="__main__")
 
 
 def train(out, steps):
-    return tf2rl_ports.train(PRESET, out=out, steps=steps, bindings=tiny(PRESET))
+    return tf2rl_ports.train(
+        PRESET, out=out, steps=steps, bindings=[*tiny(PRESET), "paac.execution = 'plain'"]
+    )
 
 
 def press_before(monkeypatch, owner, name, when=lambda self: True):

@@ -11,7 +11,7 @@ import pytest
 
 import tf2rl_ports
 from tests.environments import Faulty, registered
-from tests.support import assert_same_run, record, rows, saved, tags
+from tests.support import assert_same_run, bindings_for, record, rows, saved, tags
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.run import checkpoints, mirror
 from tf2rl_ports.run.checkpoints import Checkpoints
@@ -19,7 +19,8 @@ from tf2rl_ports.run.folder import claimed, is_held
 
 
 def train(out, steps=200, **options):
-    bindings = ["dqn.hot_start = 50", "dqn.hidden_units = [4]", *options.pop("bindings", [])]
+    bindings = bindings_for("dqn", hot_start=50, hidden_units=[4], execution="plain", eval_max_steps=20)
+    bindings += options.pop("bindings", [])
     return tf2rl_ports.train("dqn/cartpole", out=out, steps=steps, bindings=bindings, **options)
 
 

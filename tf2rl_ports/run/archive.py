@@ -27,12 +27,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(archive)
 
 
-def write_state(file: BinaryIO, state: State, store_piece: Callable[[Piece], None]) -> None:
+def write_state(file: BinaryIO, state: State) -> None:
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any) -> Any:
         if isinstance(value, Piece):
-            store_piece(value)
             return {"$piece": value.key}
         if isinstance(value, np.generic):
             return value.item()

@@ -97,6 +97,17 @@ class Checkpoints:
             (entry for entry in entries if _NAME.fullmatch(entry.name)), key=serial_of, reverse=True
         )
 
+    def claimed(self) -> dict[Path, Checkpoint | None]:
+        """Each checkpoint as its manifest describes it, newest first; None where the manifest is damaged."""
+        found: dict[Path, Checkpoint | None] = dict.fromkeys(self.listed())
+        for path in found:
+            with contextlib.suppress(Damaged):
+                found[path] = Checkpoint(path, verified_manifest(path))
+        return found
+
+    def named_pieces(self) -> set[str]:
+        return {checksum for claim in self.claimed().values() if claim for checksum in claim.pieces.values()}
+
     def newest(self, *, policy_only: bool = False) -> Checkpoint | None:
         """The newest intact checkpoint, on which the next one will build; warns of those that it passes over.
 
@@ -143,7 +154,7 @@ class Checkpoints:
                 self._written_ahead[key] = self._write_piece(arrays)
         # The replay may forget rows before any checkpoint names them. Equal pieces share a file.
         forgotten = {self._written_ahead.pop(key) for key in self._written_ahead.keys() - pieces.keys()}
-        for checksum in forgotten - set(self._written_ahead.values()) - self._named_pieces():
+        for checksum in forgotten - set(self._written_ahead.values()) - self.named_pieces():
             piece_path(self.folder, checksum).unlink(missing_ok=True)
         return count, list(self._written_ahead.values())
 
@@ -169,7 +180,7 @@ class Checkpoints:
             self._store_all(manifest["pieces"], [*_pieces_in([policy, state])])
             for part, contents in (("policy", policy), ("state", state)):
                 with replacing(staging / f"{part}.npz") as file:
-                    write_state(file, contents, lambda piece: None)
+                    write_state(file, contents)
                 manifest["parts"][part] = sha256_of(staging / f"{part}.npz")
             write_text(staging / "manifest.json", json.dumps(manifest, indent=1))
             sync_folder(self.folder / "pieces")
@@ -202,13 +213,6 @@ class Checkpoints:
         with replacing(piece_path(self.folder, checksum)) as file:
             file.write(packed.getbuffer())
         return checksum
-
-    def _named_pieces(self) -> set[str]:
-        named: set[str] = set()
-        for path in self.listed():
-            with contextlib.suppress(Damaged):
-                named.update(verified_manifest(path)["pieces"].values())
-        return named
 
     def _keep_only(self, kept: list[Checkpoint]) -> None:
         for path in set(self.listed()) - {checkpoint.path for checkpoint in kept}:

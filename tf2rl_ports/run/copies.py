@@ -2,14 +2,7 @@
 
 from pathlib import Path
 
-from tf2rl_ports.run.checkpoints import (
-    Checkpoint,
-    Checkpoints,
-    Damaged,
-    piece_path,
-    serial_of,
-    verified_manifest,
-)
+from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints, piece_path, serial_of
 from tf2rl_ports.run.files import PARTIAL, sha256_of
 from tf2rl_ports.run.folder import LOCK, SET_ASIDE, existing_record, is_event_file
 
@@ -24,6 +17,7 @@ class Copy:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.checkpoints = folder, folder / "checkpoints"
+        self.claimed, self.needed_pieces = Checkpoints(folder).claimed, Checkpoints(folder).named_pieces
         self._checksums: dict[Path, tuple[tuple[int, ...], str]] = {}
 
     def checksum(self, path: Path) -> str | None:
@@ -47,16 +41,6 @@ class Copy:
     def has_piece(self, checksum: str) -> bool:
         return self.checksum(self.piece(checksum)) == checksum
 
-    def claimed(self) -> dict[Path, Checkpoint | None]:
-        """Each checkpoint as its manifest describes it; None where the manifest itself is damaged."""
-        found: dict[Path, Checkpoint | None] = {}
-        for path in Checkpoints(self.folder).listed():
-            try:
-                found[path] = Checkpoint(path, verified_manifest(path))
-            except Damaged:
-                found[path] = None
-        return found
-
     def intact(self) -> list[Checkpoint]:
         """Those that a run can continue from: first the whole ones, then the others, each furthest first."""
         found = [
@@ -72,9 +56,6 @@ class Copy:
 
     def head(self) -> Checkpoint | None:
         return next(iter(self.intact()), None)
-
-    def needed_pieces(self) -> set[str]:
-        return {checksum for claim in self.claimed().values() if claim for checksum in claim.pieces.values()}
 
     def other_files(self) -> list[str]:
         """The logs and whatever else lies beside the record, the checkpoints and their pieces."""

@@ -1,11 +1,16 @@
-"""Writes that a crash cannot tear."""
+"""Writes that a crash cannot tear, and that cost nobody their edits."""
 
 import contextlib
 import hashlib
+import itertools
+import logging
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+logger = logging.getLogger(__name__)
 
 PARTIAL = ".partial"
 
@@ -27,6 +32,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def keep_edited(path: Path) -> None:
+    """Before a file that someone has changed is written again: copies it to a name that is free."""
+    names = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
+    copy = shutil.copy2(path, next(name for name in names if not name.exists()))
+    logger.info("%s was changed since the run wrote it. That version is kept as %s.", path, copy)
 
 
 def sync_folder(path: Path) -> None:

@@ -5,6 +5,7 @@ import errno
 import json
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -12,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.files import PARTIAL, write_text
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import filelock
+else:
     import fcntl
 
 logger = logging.getLogger(__name__)
@@ -69,8 +70,8 @@ def write_record(folder: Path, record: dict[str, Any]) -> None:
 
 
 def is_event_file(name: str) -> bool:
-    """Whether a path within a run folder is one of TensorBoard's files."""
-    return name.startswith("tensorboard/") and name.rpartition("/")[2].startswith("events.out.")
+    """Whether a path within a run folder is an event file of ours. Other writers put a host's name in theirs."""
+    return bool(re.fullmatch(r"tensorboard/(.+/)?events\.out\.tfevents\.\d+\.\d{9}", name))
 
 
 def check_format(version: Any, folder: Path) -> None:
@@ -135,7 +136,6 @@ def is_held(folder: Path) -> bool | None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    in_use = BadInput(f"{folder} is in use by a live run. Stop that one, or choose another folder.")
     with contextlib.ExitStack() as holding:
         try:
             if sys.platform == "win32":
@@ -146,8 +146,8 @@ def _locked(folder: Path) -> Iterator[None]:
                 _lock(file.fileno())
                 # A process that the environment forked shares the lock, and may outlive the run.
                 holding.callback(_unlock, file.fileno())
-        except (BlockingIOError, filelock.Timeout):
-            raise in_use from None
+        except (BlockingIOError, TimeoutError):
+            raise BadInput(f"{folder} is in use by a live run. Stop it, or choose another folder.") from None
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise
@@ -171,7 +171,7 @@ def _unlock(descriptor: int) -> None:
 def _parse_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / "run.json").read_bytes())
-    except (OSError, ValueError):
+    except (OSError, RecursionError, ValueError):
         return {}
     if not (isinstance(record, dict) and "format" in record and "port" in record):
         return {}

@@ -1,25 +1,26 @@
 """The policies that a run keeps besides its checkpoints: that of its best evaluation, and periodic ones.
 
-policies.csv                             a log, so that a resume cuts it back together with `evals.csv`
-policies/<step>-<checksum>.npz           each whole by itself: weights, spaces and configuration
+policies/<step>-<checksum>.npz           each complete by itself: weights, spaces and configuration
+policies.csv                             lists them. So does every checkpoint, since users edit this file
 """
 
 import contextlib
 import csv
 import hashlib
 import io
-import json
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tf2rl_ports.config.text_files import decode
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.archive import read_state, write_state
-from tf2rl_ports.run.checkpoints import Checkpoints
+from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.files import replacing, sha256_of, sync_folder
 from tf2rl_ports.run.logs import Logs
+from tf2rl_ports.run.spreadsheets import read_sheet
 from tf2rl_ports.state import State
 
 INDEX, FOLDER = "policies.csv", "policies"
@@ -40,34 +41,35 @@ class Kept(NamedTuple):
     tasks: str = ""
     """What the mean was taken over. A best on other tasks is no rival."""
 
-
-def kept_policies(folder: Path, size: int | None = None) -> list[Kept]:
-    """The rows in the first `size` bytes, oldest first. The file of a best that was surpassed may be gone."""
-    if not (folder / INDEX).is_file():
-        return []
-    rows = []
-    for row in csv.reader(decode((folder / INDEX).read_bytes()[:size]).splitlines()):
-        with contextlib.suppress(ValueError):  # The header, or a line that is still being written.
-            steps, file, due_at, score, episodes, game, tasks = row
-            figures = (int(due_at) if due_at else None, float(score) if score else None)
-            rows.append(Kept(int(steps), file, *figures, int(episodes) if episodes else None, game, tasks))
-    return rows
+    def beats(self, rival: "Kept | None") -> bool:
+        if self.mean_return is None or not math.isfinite(self.mean_return):
+            return False
+        return not rival or rival.tasks != self.tasks or self.mean_return > (rival.mean_return or 0.0)
 
 
-def best_policies(folder: Path, size: int | None = None) -> dict[str, Kept]:
+def kept_policies(folder: Path) -> list[Kept]:
+    """Oldest first; the file of a surpassed best may be gone. A file that no list names counts as periodic."""
+    newest = next(filter(None, Checkpoints(folder).claimed().values()), None)
+    rows = _merged(_rows_of(newest.progress) if newest else [], _read_index(folder))
+    unlisted = sorted({path.name for path in (folder / FOLDER).glob("*.npz")} - {row.file for row in rows})
+    found = filter(None, (re.fullmatch(r"(\d+)-[0-9a-f]{16}\.npz", name) for name in unlisted))
+    return rows + [Kept(int(name[1]), name[0], int(name[1])) for name in found]
+
+
+def best_policies(folder: Path) -> dict[str, Kept]:
     """The best of each game; a run of one game has the key ""."""
-    return {kept.game: kept for kept in kept_policies(folder, size) if kept.mean_return is not None}
+    return _best_of(kept_policies(folder))
 
 
-def unneeded_files(folder: Path) -> list[Path]:
-    """A run may fall back on any of its checkpoints, so what was best at each of those is still needed."""
-    sizes: list[int | None] = [None]
-    for checkpoint in Checkpoints(folder).listed():
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            sizes.append(json.loads((checkpoint / "manifest.json").read_bytes())["progress"]["logs"][INDEX])
-    needed = {kept.file for size in sizes for kept in best_policies(folder, size).values()}
-    needed |= {kept.file for kept in kept_policies(folder) if kept.due_at is not None}
-    return [path for path in (folder / FOLDER).glob("[0-9]*-*.npz*") if path.name not in needed]
+def named_by(checkpoints: Iterable[Checkpoint | None]) -> list[Kept]:
+    return [row for checkpoint in checkpoints if checkpoint for row in _rows_of(checkpoint.progress)]
+
+
+def surpassed_files(folder: Path, earlier: Iterable[Kept]) -> list[Path]:
+    """Of some `earlier` policies, the bests that no checkpoint in the folder would fall back on."""
+    needed = {row.file for row in named_by(Checkpoints(folder).claimed().values())}
+    surpassed = {row.file for row in earlier if row.due_at is None} - needed
+    return [folder / FOLDER / Path(name).name for name in surpassed]
 
 
 def read_kept(folder: Path, kept: Kept) -> State:
@@ -79,49 +81,86 @@ def read_kept(folder: Path, kept: Kept) -> State:
 
 
 class History:
-    def __init__(self, folder: Path, logs: Logs, interval: int | None, agent_steps: int) -> None:
+    def __init__(self, folder: Path, logs: Logs, interval: int | None, progress: State) -> None:
+        """`progress` is that of the checkpoint from which the run continues, or empty."""
         self._folder, self._logs, self._interval = folder, logs, interval
         self._index = logs.file(INDEX, ",".join(Kept._fields))
-        self.best = best_policies(folder)
-        self.next_due = self._multiple_after(agent_steps)
+        listed = _read_index(folder)
+        rows = _merged(_rows_of(progress), listed)
+        for row in rows:
+            if row not in listed:
+                self._index.row(*row)
+        self.best = _best_of(rows)
+        self._periodic = [row for row in rows if row.due_at is not None]
+        self._deletable = named_by(Checkpoints(folder).claimed().values())
+        self.next_due = self._multiple_after(progress.get("agent_steps", 0))
         """The step from which a periodic policy is owed."""
+
+    def rows(self) -> list[Kept]:
+        """What a checkpoint records."""
+        return [*self._periodic, *self.best.values()]
 
     def keep_periodic(self, agent_steps: int, policy: State) -> None:
         due_at = agent_steps - agent_steps % (self._interval or 1)
-        self._add(Kept(agent_steps, self._write(agent_steps, policy), due_at))
+        self._periodic.append(self._add(Kept(agent_steps, "", due_at), policy))
         self.next_due = self._multiple_after(agent_steps)
 
     def offer(self, evaluated: Kept, capture: Callable[[], State]) -> None:
         """Keeps the policy of this evaluation if it beats all before it."""
-        score, rival = evaluated.mean_return, self.best.get(evaluated.game)
-        if score is None or not math.isfinite(score):
-            return
-        if rival and rival.tasks == evaluated.tasks and score <= (rival.mean_return or 0.0):
-            return
-        kept = evaluated._replace(file=self._write(evaluated.agent_steps, capture()))
-        self.best[kept.game] = kept
-        self._add(kept)
-        self.tidy()
+        if evaluated.beats(self.best.get(evaluated.game)):
+            self.best[evaluated.game] = self._add(evaluated, capture())
+            self._deletable.append(self.best[evaluated.game])
 
-    def tidy(self) -> None:
-        """Deletes policies that were surpassed, or that a killed attempt kept after its last checkpoint."""
-        if self.best or self._interval:
-            for path in unneeded_files(self._folder):
-                path.unlink()
+    def delete_surpassed(self) -> None:
+        """Call after a checkpoint. Only what this attempt wrote, or a checkpoint named, is ever deleted."""
+        for path in surpassed_files(self._folder, self._deletable):
+            path.unlink(missing_ok=True)
+        self._deletable = named_by(Checkpoints(self._folder).claimed().values())
 
     def _multiple_after(self, agent_steps: int) -> float:
         return (agent_steps // self._interval + 1) * self._interval if self._interval else math.inf
 
-    def _write(self, agent_steps: int, policy: State) -> str:
+    def _add(self, kept: Kept, policy: State) -> Kept:
         packed = io.BytesIO()
-        write_state(packed, {**policy, "agent_steps": agent_steps}, lambda piece: None)
-        name = f"{agent_steps:09d}-{hashlib.sha256(packed.getbuffer()).hexdigest()[:16]}.npz"
+        write_state(packed, {**policy, "agent_steps": kept.agent_steps})
+        checksum = hashlib.sha256(packed.getbuffer()).hexdigest()[:16]
+        kept = kept._replace(file=f"{kept.agent_steps:09d}-{checksum}.npz")
         (self._folder / FOLDER).mkdir(exist_ok=True)
-        with replacing(self._folder / FOLDER / name) as file:
+        with replacing(self._folder / FOLDER / kept.file) as file:
             file.write(packed.getbuffer())
         sync_folder(self._folder / FOLDER)
-        return name
-
-    def _add(self, kept: Kept) -> None:
         self._index.row(*kept)
         self._logs.flush()
+        return kept
+
+
+def _rows_of(progress: State) -> list[Kept]:
+    return [Kept(*row) for row in progress.get("policies", [])]
+
+
+def _read_index(folder: Path) -> list[Kept]:
+    rows = []
+    with contextlib.suppress(FileNotFoundError, csv.Error):
+        for steps, file, due_at, score, episodes, *names in read_sheet(
+            read_text(folder / INDEX), Kept._fields
+        ).rows:
+            with contextlib.suppress(ValueError):
+                figures = (int(due_at) if due_at else None, float(score) if score else None)
+                rows.append(Kept(int(steps), file, *figures, int(episodes) if episodes else None, *names))
+    return rows
+
+
+def _merged(recorded: list[Kept], listed: list[Kept]) -> list[Kept]:
+    """The index adds to what a checkpoint `recorded`, and cannot overrule it."""
+    latest = {row.game: row.agent_steps for row in recorded if row.due_at is None}
+    added = [row for row in listed if row.due_at is not None or row.agent_steps >= latest.get(row.game, 0)]
+    rows = {(row.file, row.game, row.due_at is None): row for row in [*added, *recorded]}
+    return sorted(rows.values(), key=lambda row: row.agent_steps)
+
+
+def _best_of(rows: Iterable[Kept]) -> dict[str, Kept]:
+    best: dict[str, Kept] = {}
+    for row in rows:
+        if row.beats(best.get(row.game)):
+            best[row.game] = row
+    return best

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 
 import psutil
 
@@ -14,9 +15,16 @@ SHARE = "TF2RL_PORTS_MEMORY_BYTES"
 
 
 def available_bytes() -> int:
-    """The machine's free memory, or less where a container, a Slurm job or `reproduce` sets a limit."""
-    share = float(os.environ.get(SHARE) or math.inf) - psutil.Process().memory_info().rss
-    return int(max(min(psutil.virtual_memory().available, cgroups.free_memory(), share), 0))
+    """The machine's free memory, or less where a container, a Slurm job, `ulimit` or `reproduce` sets a limit."""
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available, cgroups.free_memory()]
+    room.append(float(os.environ.get(SHARE) or math.inf) - used.rss)
+    if sys.platform == "linux":
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+    return int(max(min(room), 0))
 
 
 def require(needed: float, for_what: str, to_lower: str) -> None:

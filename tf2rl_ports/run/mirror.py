@@ -70,15 +70,15 @@ class Mirror:
         """Before training: takes from the mirror whatever it has that is better. Whether the run folder changed."""
         local, mirrored = self._local, self._mirrored
         with announced(f"Fetching from the mirror, {self.folder}"):
-            mended = _mend(local, mirrored)
+            repaired = _repair_replay(local, mirrored)
             with contextlib.suppress(OSError):
-                _mend(mirrored, local)
-            _mend_logs(local, mirrored)
+                _repair_replay(mirrored, local)
+            _repair_logs(local, mirrored)
             ours, theirs = local.head(), mirrored.head()
             if not theirs or rank(theirs) < rank(ours) or (ours and ours.descends_from(theirs)):
                 if ours and (objection := mirrored.objection_to(ours)):
                     self._leave_alone(objection)
-                return mended
+                return repaired
             logger.info("Fetching the run from its mirror, %s.", self.folder)
             if (newest := next(iter(mirrored.claimed()))) not in [
                 one.path for one in mirrored.intact() if one.has_pieces
@@ -124,7 +124,7 @@ class Mirror:
     def _update(self) -> None:
         local = self._local
         self._follow_drive()
-        _mend(local, self._mirrored)
+        _repair_replay(local, self._mirrored)
         if not (head := local.head()):
             return  # Nothing is saved yet, or the folder was deleted and the mirror is all that is left.
         if objection := self._mirrored.objection_to(head):
@@ -182,16 +182,16 @@ def _copy_all(source: Copy, target: Copy) -> None:
         transfer(source, target, checkpoint)
 
 
-def _mend(damaged: Copy, other: Copy) -> bool:
+def _repair_replay(damaged: Copy, other: Copy) -> bool:
     """Gives one copy the pieces that its own checkpoints name, and that only the other still has."""
     pieces = [one for one in damaged.needed_pieces() if not damaged.has_piece(one) and other.has_piece(one)]
     if pieces:
-        logger.info("Mending the replay in %s from %s.", damaged.folder, other.folder)
+        logger.info("Repairing the replay in %s from %s.", damaged.folder, other.folder)
         copy_pieces(other, damaged, pieces)
     return bool(pieces)
 
 
-def _mend_logs(local: Copy, mirrored: Copy) -> None:
+def _repair_logs(local: Copy, mirrored: Copy) -> None:
     """Rows that the run folder has lost would otherwise go from the mirror too, at the next update."""
     ours, theirs = local.head(), mirrored.head()
     if not (ours and theirs and ours.descends_from(theirs)):
@@ -201,5 +201,8 @@ def _mend_logs(local: Copy, mirrored: Copy) -> None:
         size = min(theirs.progress["logs"][name], rows.stat().st_size)
         if (path.stat().st_size if path.exists() else 0) < size <= ours.progress["logs"].get(name, 0):
             path.parent.mkdir(parents=True, exist_ok=True)
+            data = rows.read_bytes()[:size]
+            if path.exists() and not data.startswith(path.read_bytes()):
+                continue  # It was edited, and may hold rows that the mirror lacks.
             with replacing(path) as file:
-                file.write(rows.read_bytes()[:size])
+                file.write(data)

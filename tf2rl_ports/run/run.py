@@ -7,6 +7,7 @@ import logging
 import platform
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +19,8 @@ from tf2rl_ports.parallel.streams import forgiving_streams
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.console import Progress
-from tf2rl_ports.run.files import write_text
-from tf2rl_ports.run.folder import CONFIG_HEADER, write_record
+from tf2rl_ports.run.files import keep_edited, write_text
+from tf2rl_ports.run.folder import CONFIG_HEADER, existing_record, write_record
 from tf2rl_ports.run.history import History, Kept
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.mirror import Mirror
@@ -33,7 +34,7 @@ Pause = Callable[[], contextlib.AbstractContextManager[Any]]
 
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "mujoco", "numpy")
 _RECORD_SECONDS = 2
-_RECENT_GAMES = 20
+_RECENT_EPISODES = 20
 
 
 class Episode(NamedTuple):
@@ -65,7 +66,7 @@ class Run:
         replay_bytes: int = 0,
     ) -> None:
         """`description` opens `run.json`. `progress` is a checkpoint's, or empty. `capture` gives what to save."""
-        self.folder, self.config = folder, config
+        self.folder, self.config, self.settings = folder, config, config.settings
         self.agent_steps: int = progress.get("agent_steps", 0)
         self.updates: int = progress.get("updates", 0)
         self.resumed = bool(progress)
@@ -74,7 +75,7 @@ class Run:
         """The latest value of each tag that was given to `log`."""
         self.callback_error: Exception | None = None
         self.stop_wanted = False
-        self._unheard_episodes: collections.deque[Episode] = collections.deque()
+        self._undelivered_episodes: collections.deque[Episode] = collections.deque()
         self._description = {**description, "versions": _versions()}
         self._checkpoints, self._capture, self._mirror = checkpoints, capture, mirror
         self._saved_steps = progress.get("agent_steps")
@@ -85,14 +86,19 @@ class Run:
         self._clock_zero = time.monotonic() - progress.get("train_seconds", 0.0)
         self._next_save = time.monotonic() + config.settings.checkpoint_seconds
         games = description["environment"].get("games", [""])
-        self._recent_scores = {game: collections.deque[float](maxlen=_RECENT_GAMES) for game in games}
+        self._recent_scores = {game: collections.deque[float](maxlen=_RECENT_EPISODES) for game in games}
         self._background_error: BaseException | None = None
         self._record_lock = threading.Lock()
-        self._write_record("running")
+        earlier = existing_record(folder)
+        self._log_marks: State = earlier.get("log_marks", {})
+        if not progress or self._log_marks.get("agent_steps") != self.agent_steps:
+            self._log_marks = {}
+        if not earlier:
+            self._write_record("running")  # It marks the folder as a run's, before any other file is there.
         checkpoints.folder.mkdir(exist_ok=True)
-        write_text(folder / "config.gin", CONFIG_HEADER + config.text())
-        self.logs = Logs(folder, progress.get("logs", {}))
-        self.board = self.logs.board()
+        self._write_config(earlier.get("config_checksum"), progress.get("config", ""))
+        finished = (earlier.get("status"), earlier.get("agent_steps")) == ("finished", self._saved_steps)
+        self.logs = Logs(folder, self._log_marks or progress, finished=finished)
         self._episodes = self.logs.file(
             "episodes.csv", "agent_steps,env_frames,worker,task,return,length,seconds"
         )
@@ -101,7 +107,12 @@ class Run:
             "agent_steps,env_frames,task,episodes,mean_return,std_return,mean_length,cut_off,seconds",
         )
         self._capture_policy = capture_policy or (lambda: capture()[0])
-        self.history = History(folder, self.logs, config.settings.keep_policy_every, self.agent_steps)
+        self.history = History(folder, self.logs, self.settings.keep_policy_every, progress)
+        if progress:
+            # Until the next checkpoint, the record holds the marks that take in a closing evaluation's rows.
+            self._log_marks = {"agent_steps": self.agent_steps, **self.logs.commit()}
+        self.board = self.logs.board()
+        self._write_record("running")
 
     @property
     def env_frames(self) -> int:
@@ -118,7 +129,7 @@ class Run:
         return self._stopping.signal_number
 
     def proceed(self, pause: Pause = contextlib.nullcontext) -> bool:
-        """Call wherever the state is whole. Saves if that is due; False on a signal, or once `steps` is reached.
+        """Call wherever the state is consistent. Saves if that is due; False on a signal, or once `steps` is reached.
 
         Where workers run meanwhile, `pause` must hold them still for the save.
         """
@@ -129,21 +140,21 @@ class Run:
         if time.monotonic() >= self._next_save:
             self.save(pause)
         elif self._write_ahead.is_due(self.agent_steps):
-            with pause(), self._excused(), announced("Writing the replay"):
+            with pause(), self._watchdog_paused(), announced("Writing the replay"):
                 self._write_ahead.write(self.agent_steps)
         return not self.stop_wanted
 
     def stop(self) -> None:
-        """Saves and ends the run, as finished, at the next point where its state is whole."""
+        """Saves and ends the run, as finished, at the next point where its state is consistent."""
         self.stop_wanted = True
 
     def keep_policy_if_due(self, pause: Pause = contextlib.nullcontext) -> None:
         if self.agent_steps >= self.history.next_due:
-            with pause(), self._excused():
+            with pause(), self._watchdog_paused():
                 self.history.keep_periodic(int(self.agent_steps), self._policy_file(self._capture_policy))
 
     def keep_if_best(self, evaluated: Kept, capture_policy: Callable[[], State]) -> None:
-        with self._excused():
+        with self._watchdog_paused():
             self.history.offer(evaluated, lambda: self._policy_file(capture_policy))
 
     def log(self, values: Mapping[str, float], step: int | None = None) -> None:
@@ -156,7 +167,7 @@ class Run:
         """Calls a hook of every callback. The first error stops the run, and is raised once that is saved."""
         for callback in self.callbacks if self.callback_error is None else ():
             try:
-                with self._excused():
+                with self._watchdog_paused():
                     getattr(callback, hook)(self, *arguments)
             except Exception as error:
                 self.callback_error = error
@@ -164,12 +175,14 @@ class Run:
                 return
 
     def deliver_episodes(self) -> None:
-        for _ in range(len(self._unheard_episodes)):
-            self.notify("on_episode", self._unheard_episodes.popleft())
+        for _ in range(len(self._undelivered_episodes)):
+            self.notify("on_episode", self._undelivered_episodes.popleft())
 
     def needs_attention(self) -> bool:
         """For a loop that takes many steps between two calls of `proceed`: whether it should call that now."""
-        return not self.alive() or bool(self._unheard_episodes) or self.agent_steps >= self.history.next_due
+        return (
+            not self.alive() or bool(self._undelivered_episodes) or self.agent_steps >= self.history.next_due
+        )
 
     def alive(self) -> bool:
         """Call often during long work that cannot be saved: shows that it does not hang. False on a signal."""
@@ -185,7 +198,7 @@ class Run:
         steps = self.agent_steps if agent_steps is None else agent_steps
         self._recent_scores["" if "" in self._recent_scores else task].append(game.score)
         if self.callbacks:
-            self._unheard_episodes.append(Episode(game.score, game.length, steps, worker, task))
+            self._undelivered_episodes.append(Episode(game.score, game.length, steps, worker, task))
         self._episodes.row(
             steps, self._frames(steps), worker, task, game.score, game.length, f"{self.seconds:.2f}"
         )
@@ -195,18 +208,18 @@ class Run:
         self._evals.row(steps, self._frames(steps), task, *figures, f"{self.seconds:.2f}")
 
     def save(self, pause: Pause = contextlib.nullcontext) -> None:
-        with pause(), self._excused(), announced("Saving a checkpoint"):
+        with pause(), self._watchdog_paused(), announced("Saving a checkpoint"):
             policy, state = self._capture()
-            progress = {**self._counters(), "config": self.config.text(), "logs": self.logs.commit()}
-            self._checkpoints.save(progress, policy, state)
-        self._saved_steps = progress["agent_steps"]
-        self.history.tidy()
+            progress = {**self._counters(), "config": self.config.text(), **self.logs.commit()}
+            self._checkpoints.save({**progress, "policies": self.history.rows()}, policy, state)
+        self._saved_steps, self._log_marks = progress["agent_steps"], {}
+        self.history.delete_surpassed()
         self._write_record("running")
         self._write_ahead.note_checkpoint(progress["agent_steps"])
         if self._mirror:
-            with self._excused():
+            with self._watchdog_paused():
                 self._mirror.update_if_due()
-        self._next_save = time.monotonic() + self.config.settings.checkpoint_seconds
+        self._next_save = time.monotonic() + self.settings.checkpoint_seconds
         self.notify("on_checkpoint")
 
     def save_imported(self, agent_steps: int) -> None:
@@ -223,7 +236,7 @@ class Run:
         self._description["total_steps"] = total_steps
         progress, ended = Progress(label, self.agent_steps, total_steps), threading.Event()
         heartbeat = threading.Thread(
-            target=self._keep_up, args=(progress, ended), name="heartbeat", daemon=True
+            target=self._heartbeat, args=(progress, ended), name="heartbeat", daemon=True
         )
         status = "interrupted"
         with self._stopping.listening(), forgiving_streams():
@@ -253,7 +266,7 @@ class Run:
                 if self._mirror:
                     self._mirror.update()
 
-    def _keep_up(self, progress: Progress, ended: threading.Event) -> None:
+    def _heartbeat(self, progress: Progress, ended: threading.Event) -> None:
         ticks = 0
         while not ended.wait(1.0):
             ticks += 1
@@ -268,8 +281,8 @@ class Run:
                 progress.update(self.agent_steps, self._recent_return())
 
     @contextlib.contextmanager
-    def _excused(self) -> Iterator[None]:
-        """Slow storage is no hang, nor is a callback that takes its time."""
+    def _watchdog_paused(self) -> Iterator[None]:
+        """Keeps slow storage, or a slow callback, from being taken for a hang."""
         self._stopping.saving = True
         try:
             yield
@@ -295,10 +308,19 @@ class Run:
             "train_seconds": round(self.seconds, 2),
         }
 
+    def _write_config(self, recorded_checksum: int | None, stored_config: str) -> None:
+        path, text = self.folder / "config.gin", CONFIG_HEADER + self.config.text()
+        checksums = [zlib.crc32(each.encode()) for each in (text, CONFIG_HEADER + stored_config)]
+        if path.exists() and zlib.crc32(path.read_bytes()) not in (*checksums, recorded_checksum):
+            keep_edited(path)
+        write_text(path, text)
+        self._description["config_checksum"] = checksums[0]
+
     def _write_record(self, status: str) -> None:
         with self._record_lock:
             progress = {"status": status, **self._counters(), "saved_steps": self._saved_steps}
-            write_record(self.folder, {**self._description, **progress})
+            marks = {"log_marks": self._log_marks} if self._log_marks else {}
+            write_record(self.folder, {**self._description, **progress, **marks})
 
 
 def _versions() -> dict[str, str]:

@@ -19,13 +19,13 @@ _NATIVE_HANG_SECONDS = 7
 
 
 class Stopping:
-    """`last_words` records a status, if the process has to be ended from under a hung main thread."""
+    """`write_final_status` is called if the process has to be ended from under a hung main thread."""
 
-    def __init__(self, stall_seconds: float, last_words: Callable[[str], None]) -> None:
+    def __init__(self, stall_seconds: float, write_final_status: Callable[[str], None]) -> None:
         self.signal_number = 0
         self.saving = self.winding_up = False
-        self._stall_seconds, self._last_words = stall_seconds, last_words
-        self._silence = Watchdog()
+        self._watchdog = Watchdog()
+        self._stall_seconds, self._write_final_status = stall_seconds, write_final_status
         self._announced = self._has_signals = False
         self._abort: BaseException | None = None
 
@@ -35,7 +35,7 @@ class Stopping:
             yield
 
     def beat(self) -> None:
-        self._silence.reset()
+        self._watchdog.reset()
 
     def tick(self) -> None:
         """Call once a second from another thread."""
@@ -43,8 +43,8 @@ class Stopping:
             self._announced = True
             logger.info("Saving and stopping. Ctrl+C now quits at once, back to the last checkpoint.")
         if self.saving:
-            self._silence.reset()
-        quiet_seconds = self._silence.seconds()
+            self._watchdog.reset()
+        quiet_seconds = self._watchdog.seconds()
         limit = _GRACE_SECONDS if self.signal_number else self._stall_seconds
         if self._abort and quiet_seconds > _NATIVE_HANG_SECONDS:
             self._end_process()
@@ -58,14 +58,14 @@ class Stopping:
             self._abort = Interrupted(self.signal_number)
         else:
             self._abort = hang_failure(*hang)
-        self._silence.reset()
+        self._watchdog.reset()
         interrupt_main_thread()
 
     def _end_process(self) -> None:
         """Python runs no signal handler while the main thread is stuck in native code."""
         logger.warning("%s", f"{self._abort} It cannot be interrupted, so the process ends here.".strip())
         with contextlib.suppress(OSError):
-            self._last_words("interrupted" if self.signal_number else "failed")
+            self._write_final_status("interrupted" if self.signal_number else "failed")
         os._exit(128 + self.signal_number if self.signal_number else 1)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -73,7 +73,7 @@ class Stopping:
             self._abort = None
             raise abort
         if not self.signal_number:
-            self._silence.reset()
+            self._watchdog.reset()
             self.signal_number = number
         elif number != signal.SIGINT:
             return  # Schedulers repeat SIGTERM, and that must not cost the save.

@@ -199,7 +199,10 @@ def _remove_the_past(source: Copy, target: Copy, head: Checkpoint) -> None:
     if head.path.name not in [one.path.name for one in intact]:
         return
     earlier = [one for one in intact if one.path.name != head.path.name and head.descends_from(one)]
-    kept = [head, *earlier[:1]]
+    kept, policies = (
+        [head, *earlier[:1]],
+        history.named_by([one for one in intact if head.descends_from(one)]),
+    )
     for path, claim in target.claimed().items():
         if path.name in [one.path.name for one in kept]:
             continue
@@ -211,7 +214,7 @@ def _remove_the_past(source: Copy, target: Copy, head: Checkpoint) -> None:
     for name in filter(is_event_file, target.other_files()):
         if name not in counted and not (source.folder / name).exists():
             discard(target.folder / name)
-    for path in history.unneeded_files(target.folder):
+    for path in history.surpassed_files(target.folder, policies):
         discard(path)
     remove_leftovers(target)
 

@@ -32,7 +32,7 @@ from tf2rl_ports.state import State
 from tf2rl_ports.training.agent import Agent
 from tf2rl_ports.training.freezing import freeze
 from tf2rl_ports.training.job import Job
-from tf2rl_ports.training.keeping import judge
+from tf2rl_ports.training.keeping import confirmed, update_best_and_early_stop
 from tf2rl_ports.training.schedule import EvaluationSchedule
 from tf2rl_ports.training.tf1 import Converted
 
@@ -247,14 +247,20 @@ class Trainer(ABC, Generic[S]):
                         video.add(env)
 
                 result = self.port.evaluate(self.settings, policy, episodes, seed, watch, bool(video))
+            result.agent_steps, video = int(steps), None
+            decisive = confirmed(
+                run,
+                result,
+                lambda more, seed: self.port.evaluate(self.settings, policy, more, seed, watch, False),
+            )
         except _Stopped:
             return None
         for task, part in (result.tasks or {"": result}).items():
             figures = (len(part.returns), part.mean_return, part.std_return, part.mean_length, part.cut_off)
             run.record_evaluation(task, *figures, agent_steps=steps)
         logger.info("Evaluation at step %s: %s.", f"{steps:,}", result.summary())
-        result.agent_steps = int(steps)
-        judge(run, result, policy)
+        if decisive:
+            update_best_and_early_stop(run, decisive, policy)
         self.log_evaluation(run, result)
         run.notify("on_evaluation", result)
         return result

@@ -61,7 +61,8 @@ class ActorCriticTrainer(Trainer[S]):
 
     def begin(self, run: Run) -> None:
         self._scores = run.logs.file("scores.csv", "Episode,Score")
-        write_text(run.folder / "hyper_parameters.txt", _hyper_parameters(run))
+        if not (path := run.folder / "hyper_parameters.txt").exists():
+            write_text(path, _hyper_parameters(run))
         if self.programs and not run.resumed:
             run.board.graph(self.programs[0].learn.concrete.graph.as_graph_def().SerializeToString())
 
