@@ -114,7 +114,7 @@ def serve(actors: int, seconds: float) -> None:
 
     token = secrets.token_hex(16)
     with contextlib.closing(Server(Endpoint(ANY_LOOPBACK_PORT, token), service.answer)) as server:
-        command = [sys.executable, __file__, str(actors), f"--stand_in={server.endpoint.address.port}"]
+        command = [sys.executable, __file__, str(actors), f"--stand_in={server.address.port}"]
         child = subprocess.Popen(command, env={**os.environ, TOKEN_VARIABLE: token})
         try:
             while len(service.sessions) < actors and child.poll() is None:

@@ -201,7 +201,7 @@ def test_wrong_tokens_are_logged_once_a_minute(learner, notices, monkeypatch):
 
 def test_another_version_is_refused(learner):
     request = {"kind": "join", "task": 0, "session": "a", "version": "0.0.1", "bindings": {}}
-    reply = Client(learner.server.endpoint).ask(encode(request), 30)
+    reply = Client(Endpoint(learner.address, TOKEN)).ask(encode(request), 30)
     assert reply == {"refused": f"it runs version 0.0.1, and the learner {tf2rl_ports.__version__}."}
 
 
@@ -209,7 +209,7 @@ def test_bad_messages_are_refused_and_harm_nothing(learner):
     client = learner.joined()
     of_objects = encode({"task": np.zeros(1)}).replace(b"<f8", b"|O8")
     for request in (b"", b"\xff" * 9, encode({"kind": "push"}), of_objects):
-        assert "malformed" in Client(learner.server.endpoint).ask(request, 30)["refused"]
+        assert "malformed" in Client(Endpoint(learner.address, TOKEN)).ask(request, 30)["refused"]
     with pytest.raises(BadInput, match="state is float32"):
         client.push(delivery(1, rows=5))
     with pytest.raises(RunFailure, match=r"Lower apex\.trajectory"):

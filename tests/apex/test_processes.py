@@ -52,6 +52,7 @@ def test_local_actors_are_restarted_and_never_outlive_the_learner(tmp_path):
         for fault in (signal.SIGKILL, signal.SIGSTOP):
             (actor,) = actors_of(learner.pid)
             assert actor.environ()["CUDA_VISIBLE_DEVICES"] == "-1"
+            assert actor.cmdline()[-2:] == ["tf2rl_ports.ports.apex.cluster.local_actor", "0"]
             actor.send_signal(fault)
             wait_until(lambda actor=actor: has_ended(actor), learner)
             # More games than the queue and the unwritten rows could hold.
@@ -67,12 +68,8 @@ def test_local_actors_are_restarted_and_never_outlive_the_learner(tmp_path):
     assert steps == sorted(steps) and has_checkpoint(tmp_path)
 
 
-@pytest.mark.extended
-@pytest.mark.parametrize(
-    "with_actors",
-    [True, pytest.param(False, marks=pytest.mark.slow)],
-    ids=["as by a scheduler", "as by Ctrl+Z"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("with_actors", [True, False], ids=["as by a scheduler", "as by Ctrl+Z"])
 def test_a_suspended_job_keeps_its_actor(with_actors, tmp_path):
     with started(*arguments(total_steps=10**9, lost_seconds=6), "--out", tmp_path) as learner:
         wait_until(lambda: games(tmp_path) > 20, learner)

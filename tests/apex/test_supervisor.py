@@ -1,5 +1,6 @@
 """The learner's watch over its actors, on a clock that the tests move."""
 
+import json
 import time
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from tests.apex.stand_ins import config_of
 from tf2rl_ports.parallel import hangs
 from tf2rl_ports.ports.apex.cluster import supervisor as supervisor_module
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, LearnerGone
+from tf2rl_ports.ports.apex.cluster.roles import Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source
 from tf2rl_ports.ports.apex.cluster.supervisor import LocalSupervisor
 from tf2rl_ports.ports.apex.cluster.transport import Client, NoAnswer
@@ -26,7 +28,9 @@ class Job:
         source = Source(lambda index: Welcome(1, 0, 0), lambda: 0, lambda: None)
         self.supervisor = LocalSupervisor(self.config, LearnerService(self.config, {}, source))
         self.supervisor.start()
-        self.endpoint = self.supervisor._server.endpoint
+        self.endpoint = Endpoint(
+            self.supervisor._server.address, json.loads(self.supervisor._orders)["token"]
+        )
 
     def spawn(self, index):
         self.starts += 1

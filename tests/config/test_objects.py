@@ -13,9 +13,9 @@ import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import rows
 from tf2rl_ports.agents import ActorCritic
+from tf2rl_ports.config import packing
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.training.configure import config_from_text, read_target
-from tf2rl_ports.training.job import Job
 from tf2rl_ports.user_code import objects
 
 MINE = """
@@ -104,9 +104,9 @@ def test_what_is_no_agent_is_refused(flags, message):
         config_of(**flags)
 
 
-def test_what_cannot_reach_a_child_is_named(tmp_path):
-    with pytest.raises(BadInput, match=r"A callback.* cannot be sent to another process"):
-        Job(config_of(), None, tmp_path, callbacks=(threading.Lock(),)).to_json()
+def test_what_cannot_reach_a_child_is_named():
+    with pytest.raises(BadInput, match="An object cannot be sent to another process"):
+        packing.pack(threading.Lock(), "An object")
 
 
 NOTEBOOK = """

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import gymnasium as gym
@@ -15,7 +16,7 @@ class FaultyInRank1(Counter):
         self.fault = fault
 
     def step(self, action):
-        if os.environ.get("OMPI_COMM_WORLD_RANK") == "1" and self.episode == 3:
+        if sys.argv[0].endswith("local_rank.py") and self.episode == 3:
             if self.fault == "Raises":
                 raise ZeroDivisionError(f"the simulator broke, with GPUs {os.getenv('CUDA_VISIBLE_DEVICES')}")
             if self.fault == "Dies":

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from tf2rl_ports.ports.mpi_pg.mpi import ranks
+from tf2rl_ports.ports.mpi_pg.mpi import links, ranks
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
 
 STALL_SECONDS = 2
@@ -33,10 +33,10 @@ def follow(leader, rank):
 
 
 if __name__ == "__main__":
-    comm = ranks.join(given_place())
+    comm = links.join(given_place())
     comm.Barrier()
-    with ranks.aborting_on_error(comm):
+    with links.aborting_on_error(comm):
         if comm.rank == 0:
-            lead(ranks.Others(comm, STALL_SECONDS))
+            lead(ranks.Others([links.MpiLink(comm, rank) for rank in (1, 2)], STALL_SECONDS))
         else:
-            follow(ranks.Leader(comm), comm.rank)
+            follow(ranks.Leader(links.MpiLink(comm, 0), comm.rank), comm.rank)

@@ -11,7 +11,7 @@ from tests.environments import registered
 from tests.support import bindings_for, settings_of
 from tf2rl_ports import BadInput
 from tf2rl_ports.ports.mpi_pg import before_tensorflow
-from tf2rl_ports.ports.mpi_pg.mpi import ranks
+from tf2rl_ports.ports.mpi_pg.mpi import links
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
 
 
@@ -67,16 +67,7 @@ def test_ranks_that_mpi_does_not_join_refuse(launched_with, monkeypatch):
         sys.modules, "mpi4py", SimpleNamespace(MPI=SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1)))
     )
     with pytest.raises(BadInput, match="started 2 processes, but MPI joins 1"):
-        ranks.join(given_place())
-
-
-def test_workers_say_what_to_install(tmp_path, launched_with, monkeypatch, no_mpi4py):
-    with pytest.raises(BadInput, match="'mpi' extra"):
-        train(tmp_path, workers=2)
-    monkeypatch.setitem(sys.modules, "mpi4py", SimpleNamespace())
-    launched_with(PATH=str(tmp_path))
-    with pytest.raises(BadInput, match="needs mpiexec"):
-        train(tmp_path, workers=2)
+        links.join(given_place())
 
 
 def test_more_ranks_than_episodes_are_refused(tmp_path):

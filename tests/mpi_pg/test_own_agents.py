@@ -13,7 +13,6 @@ from gymnasium.spaces import MultiBinary
 import tf2rl_ports
 from tests import odd_envs
 from tests.environments import registered
-from tests.mpi_pg.mpi import needs_mpi
 from tests.support import assert_same_run, bindings_for, record, rows, saved, tags
 from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
 
@@ -24,7 +23,7 @@ def train(out, values, **options):
     return tf2rl_ports.train("mpi_pg/cartpole_corrected", out=out, bindings=bindings, **options)
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=[needs_mpi, pytest.mark.extended])])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.extended)])
 def test_an_agent_and_a_callback_that_cannot_be_imported(workers, tmp_path):
     class Alternating(PolicyGradient):
         """Follows the cue in odd epochs and shuns it in even ones, by a variable that only rank 0 changes."""

@@ -26,8 +26,6 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = needs_mpi
-
 PRESET = "mpi_pg/cartpole_corrected"
 SMALL = bindings_for(
     "mpi_pg", episodes_per_epoch=5, max_steps=12, hidden_units=8, num_eval_episodes=0, checkpoint_seconds=0.05
@@ -61,6 +59,7 @@ def interrupt_once_saved(out, seen):
     os.kill(os.getpid(), signal.SIGINT)
 
 
+@needs_mpi
 @pytest.mark.slow
 def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
     broken, seen = tmp_path / "broken", []
@@ -75,8 +74,7 @@ def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
     with started(*arguments(broken, FOR_EVER), "--workers", 2) as parent:
         wait_until(lambda: record(broken)["saved_steps"] > stopped["saved_steps"], parent)
         job = psutil.Process(parent.pid).children(recursive=True)
-        assert len(job) == 3
-        assert all(each.cpu_affinity() == psutil.Process().cpu_affinity() for each in job)
+        assert len(job) == 1
         parent.kill()
         wait_until(lambda: not alive(job), seconds=30)
 
@@ -98,15 +96,24 @@ def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
 
 
 @pytest.mark.extended
-def test_an_error_in_rank_1_ends_the_job_with_that_error(tmp_path):
+def test_local_ranks_open_no_port_and_an_error_in_rank_1_ends_the_job(tmp_path):
+    job, ports = [], []
+
+    class Look(tf2rl_ports.Callback):
+        def on_episode(self, run, episode):
+            job[:] = set(psutil.Process().children(recursive=True)) - before
+            ports.extend(port for each in job for port in each.net_connections())
+
+    before = set(psutil.Process().children(recursive=True))
     with pytest.raises(tf2rl_ports.RunFailure, match=r"(?s)Rank 1 failed.*simulator broke, with GPUs -1"):
-        train(tmp_path, workers=2, env="tests.mpi_pg.environments:RaisesInRank1-v0")
+        train(tmp_path, workers=2, env="tests.mpi_pg.environments:RaisesInRank1-v0", callbacks=[Look()])
+    assert job and not ports and not alive(job)
     assert (record(tmp_path)["status"], record(tmp_path)["updates"]) == ("failed", 3)
 
 
 @pytest.mark.slow
 def test_a_killed_rank_is_named(tmp_path):
-    with pytest.raises(tf2rl_ports.RunFailure, match=r"rank 1 .* signal 9"):
+    with pytest.raises(tf2rl_ports.RunFailure, match="Rank 1 was killed by SIGKILL"):
         train(tmp_path, workers=2, env="tests.mpi_pg.environments:DiesInRank1-v0")
 
 
@@ -114,10 +121,12 @@ def test_a_killed_rank_is_named(tmp_path):
 def test_a_simulator_that_hangs_in_rank_1_ends_the_job(tmp_path):
     env = "tests.mpi_pg.environments:HangsInRank1-v0"
     with pytest.raises(tf2rl_ports.RunFailure, match="rank 1 hangs"):
-        train(tmp_path, workers=2, env=env, gin_param="mpi_pg.stall_seconds = 15")
+        train(tmp_path, workers=2, env=env, gin_param="mpi_pg.stall_seconds = 8")
     assert (record(tmp_path)["status"], record(tmp_path)["updates"]) == ("failed", 3)
 
 
+@needs_mpi
+@pytest.mark.extended
 def test_a_slow_rank_is_awaited_without_spinning_and_a_hung_one_is_named():
     job = under_mpiexec(3, sys.executable, "-m", "tests.mpi_pg.talking_ranks")
     first_round = json.loads(job.stdout)

@@ -25,11 +25,6 @@ def core_count() -> int:
     return math.ceil(min(cores, cgroups.cpu_quota()))
 
 
-def python_command(module: str, *arguments: str) -> list[str]:
-    """Runs one of our modules without putting the working directory first on its path."""
-    return [sys.executable, "-P", "-m", module, *arguments]
-
-
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Lets a child import this copy of the package, and whatever else this process can."""
     package_parent = str(Path(tf2rl_ports.__file__).parent.parent)
@@ -45,7 +40,8 @@ def spawn(
 
     The child has a session of its own, so Ctrl+C reaches only the parent, which decides who stops when.
     """
-    command = python_command(module, *arguments)
+    # -P keeps the working directory off the front of the path.
+    command = [sys.executable, "-P", "-m", module, *arguments]
     return subprocess.Popen(command, env=child_environment(env), start_new_session=True, **options)
 
 

@@ -133,6 +133,7 @@ class EpochLoop(Trainer[MpiPgSettings]):
         agent: PolicyGradient,
         policy: Policy,
         normalizer: RewardNormalizer | None = None,
+        others: ranks.Others | None = None,
     ) -> None:
         super().__init__(port, settings)
         self._normalizer = normalizer
@@ -140,7 +141,7 @@ class EpochLoop(Trainer[MpiPgSettings]):
         episodes = settings.num_eval_episodes
         self.schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes)
         self._sampler = Sampler(settings, 0, lambda: port.make_env(settings), agent)
-        self._others = ranks.Others(ranks.world() if settings.workers > 1 else None, settings.stall_seconds)
+        self._others = others or ranks.Others([], settings.stall_seconds)
         self._starts: dict[int, State] = {}
 
     def state(self) -> State:

@@ -17,8 +17,6 @@ from tf2rl_ports.ports.mpi_pg.distributions import distribution_of
 from tf2rl_ports.ports.mpi_pg.fast import FastPolicyGradient
 from tf2rl_ports.ports.mpi_pg.loop import EpochLoop
 from tf2rl_ports.ports.mpi_pg.mpi import ranks, roles
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
-from tf2rl_ports.ports.mpi_pg.mpi.mpiexec import train_with_mpiexec
 from tf2rl_ports.ports.mpi_pg.networks import policy_value_network
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
 from tf2rl_ports.rl import weights
@@ -31,6 +29,7 @@ from tf2rl_ports.training.optimizer_parts import build_optimizer
 
 class MpiPgPort(Port[MpiPgSettings]):
     settings_type = MpiPgSettings
+    _others: ranks.Others | None = None
 
     def make_env(self, settings: MpiPgSettings, *, render: bool = False) -> gym.Env:
         env = make_env(
@@ -85,21 +84,16 @@ class MpiPgPort(Port[MpiPgSettings]):
         devices.require_rows(settings.chunk_size, "mpi_pg.chunk_size")
         agent = self.make_agent(settings, plan.spaces, devices)
         normalizer = RewardNormalizer.if_asked(plan.protocol, settings.gamma)
-        return EpochLoop(self, settings, agent, _policy_of(agent.model, plan.spaces), normalizer)
+        return EpochLoop(
+            self, settings, agent, _policy_of(agent.model, plan.spaces), normalizer, self._others
+        )
 
     def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
-        place = given_place()
-        if place.size > 1:
-            comm = ranks.join(place)
-            with ranks.aborting_on_error(comm):
-                if comm.rank == 0:
-                    return roles.lead(comm, job, train_here)
-                roles.follow(comm)
-                return None
-        if job.config.settings.workers > 1:
-            self.plan(job.config.settings)
-            return train_with_mpiexec(job)
-        return train_here(job)
+        def train_with(job: Job, others: ranks.Others) -> RunSummary:
+            self._others = others
+            return train_here(job)
+
+        return roles.launch(job, train_with)
 
 
 def _policy_of(model: keras.Model, spaces: Spaces) -> Policy:

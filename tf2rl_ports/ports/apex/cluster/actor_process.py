@@ -9,7 +9,8 @@ from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.threads import Threads
 from tf2rl_ports.ports.apex.agent import ApeX
-from tf2rl_ports.ports.apex.cluster.client import LearnerClient, RunEnded
+from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
+from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Endpoint
 from tf2rl_ports.ports.apex.fast import actor_type
 from tf2rl_ports.ports.apex.games import actors_env, survey
 from tf2rl_ports.training.registry import port_of
@@ -49,3 +50,19 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
             while threads.working():
                 client.keep_alive()
     logger.info("The learner has ended the run.")
+
+
+def act_as_child(index: int, packed_config: str, port: int, token: str) -> int:
+    """Returns the exit code. The learner shows any error but its own refusal."""
+    config = Config.unpack(packed_config)
+    client = LearnerClient(
+        config, index, Endpoint(ANY_LOOPBACK_PORT._replace(port=port), token), patient=True
+    )
+    try:
+        with client.reporting_errors(), config.in_gin():
+            act(config, index, client)
+    except Refused:
+        raise
+    except Exception:
+        return 1
+    return 0

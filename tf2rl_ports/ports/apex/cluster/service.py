@@ -100,16 +100,16 @@ class LearnerService:
         if kind == "push":
             delivery = Delivery.from_message(request["delivery"], self._types, self._settings.trajectory)
             self._push(session, index, request["number"], delivery)
-        return {"wait": self._wait_for(session)}
+        return {"wait": self._seconds_to_wait(session)}
 
     def _join(self, request: Message) -> Message:
         index = request["task"]
         if reason := self._reason_to_refuse(request):
             logger.warning("Refused actor %s: %s", index, reason)
             return {"refused": reason}
+        if not (session := self.sessions.get(index)) or session.id != request["session"]:
+            self.sessions[index] = Session(request["session"])
         with self._lock:
-            if index not in self.sessions or self.sessions[index].id != request["session"]:
-                self.sessions[index] = Session(request["session"])
             welcome = self._source.welcome(index)
             queued_games = sum(len(item.delivery.reports) for item in self._queue if item.actor == index)
         return {"welcome": welcome._replace(games=welcome.games + queued_games)}
@@ -145,7 +145,7 @@ class LearnerService:
                 session.batches, session.ticket = number, self._taken + len(self._queue)
                 self._lock.notify()
 
-    def _wait_for(self, session: Session) -> float:
+    def _seconds_to_wait(self, session: Session) -> float:
         """Seconds until the actor should ask again, or 0 once its batch has a place in the queue."""
         with self._lock:
             if session.ticket <= self._taken + self._settings.queue_size:

@@ -39,7 +39,7 @@ class Supervisor:
         self._waiting, self._checked = Watchdog(), time.monotonic()
 
     def start(self) -> None:
-        logger.info("Listening on %s for %s.", self._server.endpoint.address, _describe(self._indices))
+        logger.info("Listening on %s for %s.", self._server.address, _describe(self._indices))
 
     def ready(self) -> bool:
         """Whether training may go on. Raises an actor's error, or `RunFailure` if waiting is in vain."""
@@ -74,7 +74,7 @@ class Supervisor:
         if self._waiting.seconds() > self._patience:
             missing = _describe(self._indices - self._seen or self._indices)
             raise RunFailure(
-                f"Waited {self._patience:g} s in vain for {missing} to join at {self._server.endpoint.address}. Start "
+                f"Waited {self._patience:g} s in vain for {missing} to join at {self._server.address}. Start "
                 "every actor with the learner's settings and token, or raise apex.join_seconds."
             )
 
@@ -90,8 +90,12 @@ class LocalSupervisor(Supervisor):
     """Child processes, on loopback and with a token of their own."""
 
     def __init__(self, config: Config, service: LearnerService) -> None:
-        super().__init__(config, service, Endpoint(ANY_LOOPBACK_PORT, secrets.token_hex(16)))
-        self._orders = json.dumps({"config": config.pack(), **self._server.endpoint._asdict()}).encode()
+        # Packed first, since that can fail, and would leave the server running.
+        packed, token = config.pack(), secrets.token_hex(16)
+        super().__init__(config, service, Endpoint(ANY_LOOPBACK_PORT, token))
+        self._orders = json.dumps(
+            {"packed_config": packed, "port": self._server.address.port, "token": token}
+        )
         self._patience += _START_SECONDS_PER_PROCESS * len(self._indices)
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._failed_starts = dict.fromkeys(self._indices, 0)
@@ -133,7 +137,7 @@ class LocalSupervisor(Supervisor):
         )
         assert process.stdin
         with contextlib.suppress(BrokenPipeError), process.stdin:
-            process.stdin.write(self._orders)
+            process.stdin.write(self._orders.encode())
 
 
 def _describe(indices: Collection[int]) -> str:

@@ -21,7 +21,7 @@ from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
-from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, Endpoint, checked_free
+from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Endpoint, checked_free
 from tf2rl_ports.ports.apex.messages import Message, decode, encode
 
 logger = logging.getLogger(__name__)
@@ -67,8 +67,8 @@ class Server:
         self._socket.curve_server, self._socket.curve_secretkey = True, key_pair(endpoint.token, "learner")[1]
         self._socket.maxmsgsize, self._socket.rcvtimeo = MAX_REQUEST_BYTES + _ENVELOPE_BYTES, 100
         self._socket.bind(f"tcp://{endpoint.address}")
-        port = int(self._socket.last_endpoint.rpartition(b":")[2])
-        self.endpoint = Endpoint(Address(endpoint.address.host, port), endpoint.token)
+        bound = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.address = endpoint.address._replace(port=int(bound.rpartition(":")[2]))
         self._thread = threading.Thread(target=self._serve, name="learner's server", daemon=True)
         self._thread.start()
 
@@ -81,7 +81,7 @@ class Server:
         while not self._closing.is_set():
             with contextlib.suppress(zmq.Again):
                 self._socket.send(self._reply(self._socket.recv()))
-            while self._monitor.getsockopt(zmq.EVENTS) & zmq.POLLIN:
+            while int(self._monitor.getsockopt(zmq.EVENTS)) & zmq.POLLIN:
                 self._monitor.recv_multipart()
                 refused += 1
             if refused > warned and time.monotonic() >= next_warning:

@@ -26,3 +26,8 @@ def given_place() -> Place:
         if size.isdecimal():
             return Place(int(rank) if rank.isdecimal() else 0, int(size))
     return Place(0, 1)
+
+
+def players_variables() -> dict[str, str]:
+    """Ranks other than 0 only play: they keep off the GPUs, and to one core each unless the user says otherwise."""
+    return {"CUDA_VISIBLE_DEVICES": "-1", "TF_NUM_INTRAOP_THREADS": os.getenv("TF_NUM_INTRAOP_THREADS", "1")}

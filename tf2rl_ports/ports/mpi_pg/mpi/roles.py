@@ -1,50 +1,90 @@
-"""What one process of an MPI job does: rank 0 owns the run, and the others play for it."""
+"""What one process of a job does: rank 0 owns the run, and the others play for it."""
 
 import contextlib
 import dataclasses
 import logging
 import signal
-from collections.abc import Callable
-from typing import Any
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Pipe
 
 from tf2rl_ports.compute.devices import Devices
+from tf2rl_ports.config.resolved import Config
+from tf2rl_ports.parallel.processes import end_all, spawn
 from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
 from tf2rl_ports.ports.mpi_pg.loop import Sampler, play_for
-from tf2rl_ports.ports.mpi_pg.mpi import ranks
+from tf2rl_ports.ports.mpi_pg.mpi import links, ranks
+from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place, players_variables
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.registry import port_of
 
 logger = logging.getLogger(__name__)
 
+Train = Callable[[Job, ranks.Others], RunSummary]
 
-def lead(comm: Any, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary:
-    """Rank 0's configuration counts for all. After an exception, the caller must abort the job."""
-    settings = job.config.settings
-    if settings.workers not in (1, comm.size):
-        logger.info("Using the launcher's %d ranks, not the %d of --workers.", comm.size, settings.workers)
-    config = job.config.with_settings(workers=comm.size)
-    job = dataclasses.replace(job, config=config)
-    others = ranks.Others(comm, settings.stall_seconds)
-    others.broadcast(dataclasses.replace(job, callbacks=()).to_json())
-    summary = train_here(job)
-    others.broadcast(None)
+
+def launch(job: Job, train: Train) -> RunSummary | None:
+    """Under a launcher, rank 0's configuration counts for all, and the other ranks return None."""
+    place, workers = given_place(), job.config.settings.workers
+    if place.size == 1:
+        with _local_ranks(workers) as children:
+            return _lead(children, job, train)
+    comm = links.join(place)
+    with links.aborting_on_error(comm):
+        if comm.rank > 0:
+            follow(links.MpiLink(comm, 0), comm.rank)
+            return None
+        if workers not in (1, comm.size):
+            logger.info("Using the launcher's %d ranks, not the %d of --workers.", comm.size, workers)
+        job = dataclasses.replace(job, config=job.config.with_settings(workers=comm.size))
+        return _lead([links.MpiLink(comm, rank) for rank in range(1, comm.size)], job, train)
+
+
+def _lead(to_others: Sequence[links.Link], job: Job, train: Train) -> RunSummary:
+    others = ranks.Others(to_others, job.config.settings.stall_seconds)
+    if to_others:
+        others.broadcast(job.config.pack())
+    summary = train(job, others)
+    others.dismiss()
     return summary
 
 
-def follow(comm: Any) -> None:
+@contextlib.contextmanager
+def _local_ranks(size: int) -> Iterator[list[links.PipeLink]]:
+    """Not through `mpiexec`, which opens an unauthenticated control port on every interface."""
+    children, processes = [], []
+    try:
+        for rank in range(1, size):
+            ours, theirs = Pipe()
+            with theirs:
+                arguments = [str(rank), str(theirs.fileno())]
+                options = {"pass_fds": [theirs.fileno()], "stdin": subprocess.DEVNULL}
+                processes.append(
+                    spawn(f"{__package__}.local_rank", arguments, players_variables(), **options)
+                )
+            children.append(links.PipeLink(ours, processes[-1], rank))
+        yield children
+        # They have been dismissed, and close their environments.
+        end_all(processes, grace_seconds=10)
+    finally:
+        for child in children:
+            child.close()
+
+
+def follow(link: links.Link, rank: int) -> None:
     """After an exception, the caller must abort the job."""
-    leader = ranks.Leader(comm)
+    leader = ranks.Leader(link, rank)
     # A scheduler signals every rank at once. The others must last until rank 0 has saved.
-    with signals_handled_by(signal.SIG_IGN), leader.told_of_errors():
-        config = Job.from_json(leader.receive()).config
+    with signals_handled_by(signal.SIG_IGN), leader.reporting_errors():
+        config = Config.unpack(leader.receive())
         with config.in_gin():
             port, settings = port_of(config), config.settings
             agent = port.make_agent(settings, port.probe(settings)[0], Devices())
             assert isinstance(agent, PolicyGradient)
             agent.in_run = True
             with contextlib.closing(
-                Sampler(settings, comm.rank, lambda: port.make_env(settings), agent)
+                Sampler(settings, rank, lambda: port.make_env(settings), agent)
             ) as sampler:
                 play_for(leader, sampler, agent)
