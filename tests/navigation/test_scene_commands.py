@@ -8,10 +8,8 @@ import keras
 import numpy as np
 import pytest
 
-from scripts.scene_from_layout import convert
 from tests.navigation.scenes import SMALL_ROOM, small_room_with
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.scenes.features import random_features, thumbnail
 from tf2rl_ports.ports.navigation.scenes.floor_plan import draw_floor_plan, states_of
 from tf2rl_ports.ports.navigation.scenes.graph import BACKWARD, FORWARD, TURN_LEFT, TURN_RIGHT, distances_to
@@ -150,24 +148,43 @@ def test_features_refuses_bad_files_and_changes_nothing(tmp_path, capsys, monkey
         (["--weights", text], "not a weights file"),
         (["--weights", text, "--out", text], "exists"),
     ]:
-        assert scene_command("features", scene, *options) == 2
+        assert scene_command("features", scene, "--force", *options) == 2
         assert message in capsys.readouterr().err
+    assert scene_command("features", scene) == 2
+    assert "features from elsewhere" in capsys.readouterr().err
     assert scene.read_bytes() == before
 
 
-def test_a_layout_off_the_grid_becomes_a_scene_with_its_own_graph(tmp_path):
-    cells, headings, graph = states_of(np.array([[True, True], [True, False]]))
-    layout = {"graph": graph.tolist(), "location": (0.4999 * cells - 3).tolist()}
+CELLS, HEADINGS, GRAPH = states_of(np.array([[True, True], [True, False]]))
+LAYOUT = {"graph": (1.0 * GRAPH).tolist(), "location": (0.4999 * CELLS - 3).tolist()}
+LAYOUT["rotation"] = (90 * HEADINGS).tolist()
 
-    def scene_of(name, rotations):
-        (tmp_path / "layout.json").write_text(json.dumps({**layout, "rotation": rotations.tolist()}))
-        convert(tmp_path / "layout.json", tmp_path / name)
 
-    scene_of("a.h5", 90 * headings)
+def test_a_layout_off_the_grid_becomes_a_scene_with_its_own_graph(tmp_path, capsys):
+    (tmp_path / "layout.json").write_text(json.dumps(LAYOUT), "utf-16")
+    assert [scene_command("from_layout", tmp_path / "layout.json", tmp_path / "a.h5") for _ in "12"] == [0, 2]
+    assert "exists" in capsys.readouterr().err
     with h5py.File(tmp_path / "a.h5") as made:
-        assert (made["graph"][:] == graph).all() and (made["location"][:] == 0.5 * cells).all()
-        assert len(np.unique(made["resnet_feature"][:], axis=0)) == len(graph)
-    with pytest.raises(BadInput, match="exists"):
-        scene_of("a.h5", 90 * headings)
-    with pytest.raises(BadInput, match="cell ahead"):
-        scene_of("b.h5", -90 * headings)
+        assert (made["graph"][:] == GRAPH).all() and (made["location"][:] == 0.5 * CELLS).all()
+        assert len(np.unique(made["resnet_feature"][:], axis=0)) == len(GRAPH)
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        (json.dumps(LAYOUT)[:-1] + ",}", "as JSON"),
+        ("[" * 100_000, "as JSON"),
+        ("[]", "must have 'graph'"),
+        ({"graph": [[0, 1], [2]]}, "must have 'graph'"),
+        ({"graph": (GRAPH + 0.5).tolist()}, "whole numbers from -1 to 11"),
+        ({"location": LAYOUT["location"][1:]}, "must have 'location'"),
+        ({"location": (1e9 * CELLS).tolist()}, "less than 100 metres"),
+        ({"rotation": None}, "must have 'rotation'"),
+        ({"rotation": (-90 * HEADINGS).tolist()}, "cell ahead"),
+    ],
+    ids=range(9),
+)
+def test_a_faulty_layout_gets_a_message(layout, message, tmp_path, capsys):
+    (tmp_path / "layout.json").write_text(layout if isinstance(layout, str) else json.dumps(LAYOUT | layout))
+    assert scene_command("from_layout", tmp_path / "layout.json", tmp_path / "a.h5") == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "a.h5").exists()

@@ -1,5 +1,6 @@
 """Labels, tests between arms, and the tables for a paper."""
 
+import csv
 import math
 
 import pytest
@@ -9,6 +10,7 @@ from tf2rl_ports import Report
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.report import stats
+from tf2rl_ports.report.csv_files import csv_files
 
 ARMS = {1: [1, 2, 3, 4], 2: [11, 12, 13, 14], 3: [2, 3, 4, 5]}
 
@@ -31,8 +33,43 @@ def test_every_pair_is_tested_and_the_p_values_allow_for_that(arms):
     # Of the 70 ways to deal 8 seeds, the one observed and its mirror image part them fully.
     assert (found[0].p_value, found[0].adjusted_p) == pytest.approx((2 / 70, 6 / 70))
     assert [one.chance_higher for one in found] == [1, 11.5 / 16, 0]
-    assert 8 < found[0].interval[0] < 9 < 11 < found[0].interval[1] < 12
-    assert found[1].interval[0] < 0 < found[1].interval[1]
+    assert [one.interval for one in found[:2]] == [(7, 13), (-2, 4)]
+
+
+def test_below_five_seeds_a_range_is_given_and_called_so(arms):
+    report = Report(arms)
+    assert "| Range |" in report.markdown() and "interval" not in report.markdown() + report.latex() + str(
+        report
+    )
+    assert "| 4 | 12.50 | 11.00 to 14.00 |" in report.markdown()
+    for n_step, score in ((1, 5), (2, 15)):
+        write_run(arms / f"n{n_step}" / "4", steady(score), seed=4, settings={"n_step": n_step})
+    report = Report(arms)
+    low, high = report.contrasts[0].interval
+    assert 8 < low < 9 < 11 < high < 12
+    kinds = [
+        row["interval"]
+        for row in csv.DictReader(csv_files(report.comparisons, [])["scores"].decode().split("\n"))
+    ]
+    assert kinds == ["95% interval", "95% interval", "range"]
+
+
+@pytest.mark.parametrize(
+    ("label", "in_csv", "in_markdown", "in_latex"),
+    [
+        ("=1+1", "'=1+1", "=1+1", "=1+1"),
+        ("@a ~~b~~ R&amp;D", "'@a ~~b~~ R&amp;D", r"@a \~\~b\~\~ R\&amp;D", r"R\&amp;D"),
+        ("--fast", "'--fast", "--fast", "-{}-fast"),
+        ("[red]ε≤é", "[red]ε≤é", r"\[red]ε≤é", r"{[}red{]}\ensuremath{\varepsilon}\ensuremath{\leq}\'e"),
+        ("表", "表", "表", "U+8868"),
+    ],
+)
+def test_a_label_stays_text(label, in_csv, in_markdown, in_latex, tmp_path):
+    report = Report(write_run(tmp_path / "a", steady(-1)), labels={"dqn/cartpole": label})
+    assert f"\n{in_csv}," in csv_files(report.comparisons, [])["scores"].decode()
+    assert ",-1," in csv_files(report.comparisons, [])["scores"].decode()
+    assert f"| {in_markdown} |" in report.markdown() and f"  {label}  " in str(report)
+    assert in_latex in report.latex() and report.latex().isascii()
 
 
 def test_equally_long_arms_are_drawn_in_the_same_bins(tmp_path):
@@ -64,7 +101,6 @@ def test_arms_of_different_lengths_meet_where_the_shorter_ends(tmp_path):
 
 def test_labels_and_a_baseline_reach_every_form(arms):
     labels = ["--label", f"{arms / 'n1'}=1-step & 5%", "--label", "dqn/cartpole (n_step=2)=n=2 | x_y"]
-    (arms / "r.pdf").write_text("A paper.")
     assert main(["report", str(arms), *labels, "--baseline=n=2 | x_y", f"--out={arms / 'r.html'}"]) == 0
     tests = [(row["group"], row["baseline"], row["difference"]) for row in read_csv(arms / "r-tests.csv")]
     assert tests == [("1-step & 5%", "n=2 | x_y", "-10"), ("dqn/cartpole (n_step=3)", "n=2 | x_y", "-9")]
@@ -76,7 +112,6 @@ def test_labels_and_a_baseline_reach_every_form(arms):
         (arms / "r-table.tex").read_text()
     )
     assert "1-step &amp; 5%" in (arms / "r.svg").read_text()
-    assert (arms / "r.pdf").read_text() == "A paper."
 
 
 def test_one_label_for_unlike_runs_does_not_pool_them(arms):

@@ -125,11 +125,68 @@ def test_variants_too_long_to_name_are_numbered(tmp_path):
     assert [group.label[-11:] for group in Report(tmp_path).groups] == ["(variant 1)", "(variant 2)"]
 
 
-def test_a_folder_given_twice_counts_once_and_a_copy_is_pointed_out(tmp_path):
+def test_a_folder_given_twice_or_a_lagging_mirror_counts_once(tmp_path):
     run = write_run(tmp_path / "a", steady(1))
     assert len(Report([tmp_path, run]).groups[0].runs) == 1
-    write_run(tmp_path / "copy", steady(1))
-    assert noted(only(tmp_path), "seed 0 more than once")
+    write_run(tmp_path / "_mirror", steady(1, 5000))
+    assert [one.folder for one in Report(tmp_path).groups[0].runs] == [run]
+    write_run(tmp_path / "the same seed on other threads", steady(2))
+    assert len(Report(tmp_path).groups[0].runs) == 2
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [{"steps": 10_000, "stop_at_return": 450}, {"steps": None, "stop_at_return": 450}, {"steps": 10_000}],
+)
+def test_a_seed_that_stops_early_counts_with_its_last_score(ending, tmp_path):
+    slow = [(at, 500 if at > 8000 else 51) for at, _ in steady(0)]
+    for seed in (1, 2):
+        write_run(tmp_path / str(seed), slow, seed=seed, evals=[(2000, 51), (10_000, 500)], settings=ending)
+    write_run(tmp_path / "0", steady(470, 2000), evals=[(2000, 480)], settings=ending)
+    scores = {score.measure: (score.at, score.per_seed.tolist()) for score in only(tmp_path).scores}
+    assert (scores[TRAIN], scores[EVAL]) == ((10_000, [470, 500, 500]), (10_000, [480, 500, 500]))
+    assert noted(only(tmp_path), "stopped early, at 2,000")
+
+
+@pytest.mark.parametrize(
+    ("preset", "environment", "seeds", "last_bin"),
+    [
+        ("ppo/cartpole", classic("CartPole-v1", 500), 10, 67.2),
+        ("sac/pendulum", classic("Pendulum-v1", 200), 3, -133),
+        ("td3/pendulum", classic("Pendulum-v1", 200), 3, -150),
+    ],
+)
+def test_the_originals_of_ppo_sac_and_td3(preset, environment, seeds, last_bin, tmp_path):
+    write_run(tmp_path / "a", steady(1, 70_000), preset=preset, environment=environment)
+    (found,) = only(tmp_path).agreements
+    # The Pendulum figures are of the last 2,000 steps, which is two bins.
+    last = found.theirs.mean[-1 if seeds == 10 else -2 :].mean()
+    assert (len(found.theirs.values), last) == (seeds, pytest.approx(last_bin, abs=0.6))
+
+
+@pytest.mark.parametrize(
+    ("preset", "environment", "measure", "at_a_million_steps"),
+    [
+        ("ppo/breakout", atari("Breakout"), TRAIN, 22),
+        ("ppo/halfcheetah", classic("HalfCheetah-v5", 1000), TRAIN, 1670),
+        ("ppo/halfcheetah", classic("Reacher-v5", 50), TRAIN, -6.6),
+        ("sac/halfcheetah", classic("HalfCheetah-v5", 1000), EVAL, 11_720),
+        ("td3/halfcheetah", classic("Ant-v5", 1000), EVAL, 3270),
+    ],
+)
+def test_the_curves_that_their_origins_published(preset, environment, measure, at_a_million_steps, tmp_path):
+    episodes = steady(1, 10**6, 10**4)
+    write_run(tmp_path / "a", episodes, preset=preset, environment=environment, evals=episodes)
+    (curve,) = (curve for panel in only(tmp_path).panels for curve in panel.published)
+    point = curve.frames == 10**6 * environment["frames_per_step"]
+    assert (curve.measure, curve.mean[point].tolist()) == (measure, [at_a_million_steps])
+
+
+def test_a_very_long_run_is_drawn_in_few_points(tmp_path):
+    points = steady(1, 10**13, 5 * 10**9)
+    write_run(tmp_path / "a", points, evals=points)
+    curves = [curve for panel in only(tmp_path).panels for curve in panel.curves.values()]
+    assert [(curve.at.size, curve.at[-1]) for curve in curves] == [(50, 10**13), (400, 10**13)]
 
 
 def test_the_originals_own_data_agrees_with_it_and_a_poor_run_does_not(tmp_path):

@@ -132,6 +132,7 @@ def edit_record(run, **changes):
     [
         (lambda run: (run / "run.json").unlink(), "holds no run"),
         (lambda run: (run / "run.json").write_text("{"), "run.json"),
+        (lambda run: (run / "run.json").write_text("[" * 100_000), "run.json"),
         (lambda run: edit_record(run, format=2), "format"),
         (lambda run: edit_record(run, environment={}), "lacks the entry 'name'"),
         (lambda run: edit_record(run, seed="x"), "damaged"),
@@ -155,3 +156,20 @@ def test_bad_arguments(tmp_path):
         Report(run).write(run / "episodes.csv")
     with pytest.raises(BadInput, match="Cannot write"):
         Report(run).write(run / "run.json" / "r.html")
+
+
+def test_a_report_replaces_its_own_files_and_no_others(tmp_path):
+    runs = [write_run(tmp_path / "a", [])]
+    first, *beside = Report(runs, title="Old").write(tmp_path / "r.html")
+    assert len(beside) == 9 and Report(runs, title="New").write(first) == [first, *beside]
+    assert "<h1>New</h1>" in first.read_text()
+    own = dict.fromkeys(beside, b"My own, made with tf2rl-ports.\n")
+    own[tmp_path / "r-table.md"] = (tmp_path / "r-table.md").read_bytes() + b"\nAs the table shows, ...\n"
+    for path, data in own.items():
+        path.write_bytes(data)
+    assert Report(runs).write(first) == [first]
+    first.write_bytes(own.setdefault(first, b"<!doctype html>\nMy page"))
+    for path in (first, tmp_path / "r.png", tmp_path / "r-table.md"):
+        with pytest.raises(BadInput, match="no report wrote it"):
+            Report(runs).write(path)
+    assert {path: path.read_bytes() for path in own} == own

@@ -52,3 +52,10 @@ def test_an_empty_folder_has_no_runs_and_a_missing_one_is_refused(tmp_path):
     assert tf2rl_ports.status(tmp_path) == []
     with pytest.raises(tf2rl_ports.BadInput, match="is not a folder"):
         tf2rl_ports.status(tmp_path / "missing")
+
+
+def test_a_run_that_is_live_on_another_machine_is_not_taken_for_killed(tmp_path):
+    run = write_run(tmp_path / "a", steady(1), status="running", machine=-1)
+    assert tf2rl_ports.status(run)[0].status == "running"
+    os.utime(run / "run.json", (0, 0))
+    assert tf2rl_ports.status(run)[0].status == "killed"

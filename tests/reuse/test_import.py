@@ -37,7 +37,7 @@ def old_dqn(folder, shapes=CARTPOLE, saves=1):
 
 def test_dqn_keeps_its_outputs_step_and_optimizer_and_trains_on(tmp_path, capsys):
     old, run = old_dqn(tmp_path / "first place", saves=11), tmp_path / "run"
-    moved = (tmp_path / "first place").rename(tmp_path / "old")
+    moved = (tmp_path / "first place").rename(tmp_path / "old [v2]*")
     assert (
         main(["import", "dqn/cartpole", str(moved), "--out", str(run), *(f"-p={each}" for each in EAGER)])
         == 0
@@ -87,6 +87,8 @@ def test_a_prefix_or_one_of_its_files_chooses_an_older_checkpoint(name, tmp_path
             ["dqn.env_name = 'Acrobot-v1'"],
             r"dense1/kernel is \[4, 16\] there and \[6, 16\]",
         ),
+        (CARTPOLE, "dqn/cartpole", ["dqn.observation_scale = 0.1"], "dqn.observation_scale = None"),
+        (CARTPOLE, "dqn/cartpole", ["dqn.normalize_observations = True"], "observations = False"),
         (CARTPOLE, "dqn/cartpole_episodic", [], "dqn.q_activation = 'linear'"),
         (CARTPOLE, "a3c/catch", [], "not a checkpoint of deeprl's A3C. It holds .*model/dense1"),
         (CARTPOLE, "ddpg/pendulum", [], "two folders, actor and critic"),

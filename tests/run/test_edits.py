@@ -7,6 +7,7 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import ROOT, bindings_for, record, rows
+from tf2rl_ports.run.files import require_replaceable
 from tf2rl_ports.run.history import best_policies, kept_policies
 from tf2rl_ports.run.logs import Logs
 
@@ -139,3 +140,19 @@ def test_a_released_runs_resaved_logs_cost_no_policy(tmp_path):
 def test_notes_in_the_origins_settings_file_stay(tmp_path):
     (train(tmp_path, 20, "paac") / "hyper_parameters.txt").write_text("My notes")
     assert (train(tmp_path, 40, "paac") / "hyper_parameters.txt").read_text() == "My notes"
+
+
+@pytest.mark.parametrize(
+    ("port", "kind", "name"),
+    [("dqn", "video", "a.gif"), ("dqn", "video", "a.mp4"), ("nav_a3c", "picture", "a.jpg")],
+)
+def test_eval_replaces_its_own_videos_and_pictures_and_no_others(port, kind, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    stored, path = ROOT / "tests/all_ports/format_1" / port, tmp_path / name
+    options = {kind: path, "bindings": bindings_for(port, eval_max_steps=2, execution="plain")}
+    tf2rl_ports.evaluate(stored, 1, **options)
+    require_replaceable(path)
+    path.write_bytes(b"My holiday")
+    with pytest.raises(tf2rl_ports.BadInput, match="did not write it"):
+        tf2rl_ports.evaluate(stored, 1, **options)
+    assert path.read_bytes() == b"My holiday"

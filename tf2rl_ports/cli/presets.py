@@ -13,6 +13,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
+    from tf2rl_ports.run.console import aligned
     from tf2rl_ports.training.presets import all_presets
     from tf2rl_ports.training.pretrained import PREFIX, all_pretrained
 
@@ -20,20 +21,14 @@ def _list(args: argparse.Namespace) -> None:
     rows += [
         (preset.name, preset.kind, preset.environment, preset.about) for preset in all_presets().values()
     ]
-    _print_table(rows)
+    print(aligned(rows))
     if shipped := all_pretrained().values():
         print()
         trained = [
             (PREFIX + each.preset, f"{each.mean_return:g}", f"{each.agent_steps:,}", each.command)
             for each in shipped
         ]
-        _print_table([("TRAINED POLICY", "RETURN", "STEPS", "MADE BY"), *trained])
-
-
-def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(aligned([("TRAINED POLICY", "RETURN", "STEPS", "MADE BY"), *trained]))
 
 
 def _show(args: argparse.Namespace) -> None:

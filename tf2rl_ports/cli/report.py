@@ -71,5 +71,7 @@ def _report(args: argparse.Namespace) -> None:
 
 
 def show_report(report: "Report", page: Path) -> None:
-    beside = ", with figures, tables and CSV files beside it" * page.suffix.lower().startswith(".htm")
+    beside = (
+        ", with figures, tables and CSV files beside it" if page.suffix.lower().startswith(".htm") else ""
+    )
     print(f"{report}\n\nThe report is {page}{beside}.")

@@ -1,4 +1,4 @@
-"""`scene make`, `scene check` and `scene features`."""
+"""`scene make`, `scene from_layout`, `scene check` and `scene features`."""
 
 import argparse
 import os
@@ -20,6 +20,12 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     make.add_argument("--force", action="store_true", help="replace FILE if it exists")
     make.set_defaults(handler=_make)
 
+    layout = actions.add_parser("from_layout", help="draw the views of a given floor plan")
+    layout.add_argument("layout", type=Path, metavar="JSON", help="a scene's graph, location and rotation")
+    layout.add_argument("file", type=Path, metavar="FILE", help="the HDF5 file to write")
+    layout.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    layout.set_defaults(handler=_from_layout)
+
     check = actions.add_parser("check", help="check a scene file and summarise it")
     check.add_argument("file", type=Path, metavar="FILE")
     check.add_argument(
@@ -33,6 +39,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         "--weights", default="imagenet", help="a Keras weights file, or imagenet to download (default)"
     )
     features.add_argument("--out", type=Path, help="write this new file (default: replace FILE's features)")
+    features.add_argument("--force", action="store_true", help="replace features that came from elsewhere")
     features.set_defaults(handler=_features)
 
 
@@ -41,12 +48,25 @@ def _make(args: argparse.Namespace) -> None:
     from tf2rl_ports.ports.navigation.scenes.summary import summarize
 
     room = Room(args.width, args.depth, args.seed, args.obstacles)
+    _require_free(args)
+    make_scene(args.file, room)
+    print(summarize(args.file))
+
+
+def _from_layout(args: argparse.Namespace) -> None:
+    from tf2rl_ports.ports.navigation.scenes.layout import scene_from_layout
+    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+
+    _require_free(args)
+    scene_from_layout(args.layout, args.file)
+    print(summarize(args.file))
+
+
+def _require_free(args: argparse.Namespace) -> None:
     if os.path.isdir(args.file):
         raise BadInput(f"{args.file} is a folder. Name a file, such as {args.file / 'room.h5'}.")
     if os.path.exists(args.file) and not args.force:
         raise BadInput(f"{args.file} exists. Choose another name, or replace it with --force.")
-    make_scene(args.file, room)
-    print(summarize(args.file))
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -59,6 +79,10 @@ def _features(args: argparse.Namespace) -> None:
     out = args.out or args.file
     if os.path.exists(out) and out.resolve() != args.file.resolve():
         raise BadInput(f"{out} exists. Choose another name for --out.")
+    if os.path.exists(out) and not args.force:
+        from tf2rl_ports.ports.navigation.scenes.file import require_own_features
+
+        require_own_features(out)
 
     from tf2rl_ports.compute.runtime import start_tensorflow
 

@@ -14,7 +14,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 
 def _status(args: argparse.Namespace) -> None:
-    from tf2rl_ports.run.console import duration
+    from tf2rl_ports.run.console import aligned, duration
 
     runs = tf2rl_ports.status(args.folders)
     if args.json:
@@ -29,8 +29,6 @@ def _status(args: argparse.Namespace) -> None:
         times = duration(run.train_seconds), duration(run.idle_seconds or 0)
         figures = (run.preset or run.port, str(run.seed), f"{run.agent_steps:,}", saved, *times)
         rows.append((str(run.path), run.status, *(("",) * 6 if run.status == "damaged" else figures)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(aligned(rows))
     if any(run.status in ("killed", "interrupted", "failed") for run in runs):
         print("\nTo continue one from its last checkpoint: tf2rl-ports train RUN")

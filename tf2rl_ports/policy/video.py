@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from tf2rl_ports.errors import BadInput, import_extra, missing_extra
+from tf2rl_ports.run.files import SIGNATURE
 from tf2rl_ports.user_code.tracebacks import users_error
 
 logger = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         require_video(path.suffix)
-        self._path, self._partial = path, path.with_name(f"{path.stem}.partial{path.suffix}")
+        self._path, self._partial = path, path.with_name(f".{os.getpid()}-{path.stem}.partial{path.suffix}")
         self._encoder: Any = None
         self._images: list[Image.Image] = []
         self._frames_seen, self._fps = 0, 30.0
@@ -110,7 +111,8 @@ class Video:
             elif self._images and kind is None:
                 first, *rest = self._images
                 milliseconds = 1000 * self._gif_stride / self._fps
-                first.save(self._partial, save_all=True, append_images=rest, duration=milliseconds, loop=0)
+                options: dict[str, Any] = {"duration": milliseconds, "loop": 0, "comment": SIGNATURE}
+                first.save(self._partial, save_all=True, append_images=rest, **options)
             if kind is None and self._frames_seen:
                 self._partial.replace(self._path)
                 if self._all_black:
@@ -149,6 +151,7 @@ class Video:
                 fps=self._fps,
                 macro_block_size=2,
                 ffmpeg_log_level="error",
+                output_params=["-metadata", f"comment={SIGNATURE}"],
             )
             self._encoder.send(None)
         self._encoder.send(np.ascontiguousarray(frame))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tf2rl_ports.report import measures, stats
-from tf2rl_ports.report.groups import Group, repeated_seeds, split_by
+from tf2rl_ports.report.groups import Group, split_by
 from tf2rl_ports.report.measures import BEST, EVAL, EVALUATED, HELD_OUT, LENGTH, TRAIN, Curve
 from tf2rl_ports.report.originals import ORIGINALS, Agreement, Original, agreement
 from tf2rl_ports.report.protocol import Protocol
@@ -59,8 +59,6 @@ class Comparison:
     @property
     def protocol(self) -> Protocol:
         return self.groups[0].protocol
-
-    task = protocol  # Its name in version 0.1.
 
 
 def compare(groups: Sequence[Group], last_episodes: int | None = None) -> list[Comparison]:
@@ -234,19 +232,19 @@ def _notes_on_seeds(group: Group) -> Iterator[str]:
         yield f"{group.label} trained one network on {games} games, and its {unit} count them all."
     if group.reach > at * (1 + measures.SAME_BUDGET) > 0:
         yield f"{group.label} is scored at {at:,.0f} {unit}, although a seed has come to {group.reach:,.0f}."
-    if any(run.settings.get(f"{run.owner}.stop_at_return", "None") != "None" for run in group.runs):
+    if any(run.setting("stop_at_return") for run in group.runs):
         yield f"{group.label} stops at a good evaluation, so its last one is biased upwards."
-    if (source := group.runs[0].settings.get(f"{group.runs[0].owner}.init_from", "None")) != "None":
+    if source := group.runs[0].setting("init_from"):
         yield f"{group.label} started from the weights of {source}, not from scratch."
     for run in group.runs:
         who = f"{group.label}, seed {run.seed}"
         if not run.has_scores:
             yield f"{who} ({run.status}) has not finished an episode, and is left out."
+        elif run.progress < at and run.stopped_early:
+            yield f"{who} stopped early, at {run.progress:,.0f} {unit}, and counts with its last score."
         elif run.progress < at:
             yield f"{who} ({run.status}) is at {run.progress:,.0f} {unit}, and is left out of the scores."
         elif run.status != "finished":
             yield f"{who} ({run.status}) is at {run.progress:,.0f} {unit}: its scores are provisional."
         if run.unreadable_rows:
             yield f"{who}: unreadable rows were skipped in its logs ({run.unreadable_rows})."
-    for seed in repeated_seeds(group):
-        yield f"{group.label} has seed {seed} more than once. Copies make its intervals too narrow."

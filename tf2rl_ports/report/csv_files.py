@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tf2rl_ports.report.comparison import Comparison, Panel
 from tf2rl_ports.report.contrasts import Contrast
+from tf2rl_ports.report.stats import interval_kind
 from tf2rl_ports.report.tables import Cell, Table
 
 
@@ -20,13 +21,13 @@ def csv_files(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast]) 
 def _contrasts(contrasts: Sequence[Contrast]) -> Table:
     header = (
         "group,baseline,task,measure,unit,at,seeds,baseline_seeds,difference,difference_low,difference_high,"
-        "chance_higher,p,adjusted_p"
+        "chance_higher,p,adjusted_p,interval"
     )
     rows: list[list[Cell]] = [
         [
             *(one.group.label, one.baseline.label, str(one.group.protocol), one.measure),
             *(one.group.protocol.unit, int(one.at), *one.seeds, one.difference, *one.interval),
-            *(one.chance_higher, one.p_value, one.adjusted_p),
+            *(one.chance_higher, one.p_value, one.adjusted_p, interval_kind(min(one.seeds))),
         ]
         for one in contrasts
     ]
@@ -36,25 +37,20 @@ def _contrasts(contrasts: Sequence[Contrast]) -> Table:
 def _scores(comparisons: Sequence[Comparison]) -> Table:
     header = (
         "group,task,measure,unit,at,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,"
-        "human_normalised,per_seed"
+        "human_normalised,per_seed,interval"
     )
     rows: list[list[Cell]] = [
         [
-            *(
-                score.group.label,
-                str(comparison.protocol),
-                score.title,
-                comparison.protocol.unit,
-                int(score.at),
-            ),
+            *(score.group.label, str(one.protocol), score.title, one.protocol.unit, int(score.at)),
             *(score.summary.seeds, score.summary.mean, *score.summary.interval),
             *(score.summary.iqm, *score.summary.iqm_interval, score.human_normalised),
             " ".join(
                 f"{run.seed}:{value:.6g}" for run, value in zip(score.group.runs, score.per_seed, strict=True)
             ),
+            interval_kind(score.summary.seeds),
         ]
-        for comparison in comparisons
-        for score in comparison.scores
+        for one in comparisons
+        for score in one.scores
     ]
     return Table(header.split(","), rows)
 
@@ -91,11 +87,8 @@ def _curves(comparisons: Sequence[Comparison]) -> Table:
 
 def _series(comparison: Comparison, panel: Panel) -> Iterator[tuple[str, str, Iterator[tuple[Cell, ...]]]]:
     for group, curve in panel.curves.items():
-        yield (
-            group.label,
-            "run",
-            zip(map(int, curve.at), curve.seeds, curve.mean, *curve.interval, strict=True),
-        )
+        points = zip(map(int, curve.at), curve.seeds, curve.mean, *curve.interval, strict=True)
+        yield group.label, "run", points
     if (theirs := panel.original) and comparison.original:
         points = zip(map(int, theirs.at), theirs.seeds, theirs.mean, *theirs.extremes, strict=True)
         yield comparison.original.key, "original", points
@@ -110,11 +103,12 @@ def _series(comparison: Comparison, panel: Panel) -> Iterator[tuple[str, str, It
 
 def _csv(table: Table) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([table.header, *map(_plain, table.rows)])
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in [table.header, *table.rows])
     return text.getvalue().encode(errors="replace")
 
 
-def _plain(row: Sequence[Cell]) -> list[Cell]:
-    return [
-        cell if not isinstance(cell, float) else f"{cell:.6g}" if math.isfinite(cell) else "" for cell in row
-    ]
+def _cell(cell: Cell) -> Cell:
+    if isinstance(cell, float):
+        return f"{cell:.6g}" if math.isfinite(cell) else ""
+    # A spreadsheet would run such text as a formula.
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,7 +1,7 @@
 """A report on some runs, in each of its forms: page, figures, tables, CSV files and text."""
 
-import contextlib
 import logging
+import re
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -17,11 +17,22 @@ from tf2rl_ports.report.groups import Labels, group_runs
 from tf2rl_ports.report.page import page
 from tf2rl_ports.report.runs import Paths, find_runs, read_games
 from tf2rl_ports.report.tables import Table
+from tf2rl_ports.run.console import aligned
 
 logger = logging.getLogger(__name__)
 
 MOST_NAMES_IN_TITLE = 3
 PAGES, FIGURES, TABLES = (".html", ".htm"), (".png", ".pdf", ".svg"), (".md", ".tex")
+_PAGE = rb'<!doctype html>\n<html lang="en">.*<h2>Method</h2>.*<dt>Against the original</dt>'
+# How a file that a report wrote begins, by its suffix. Any other is the user's.
+_SIGNATURES = {
+    **dict.fromkeys(PAGES, _PAGE),
+    # A paper that includes one of our figures holds its mark too, beside pdfTeX's.
+    **dict.fromkeys(FIGURES, rb"(?!.*/PTEX\.).*" + figures.CREATOR.encode()),
+    ".md": rb"(\*\*(Final scores|Differences) on [^\n]*\n\n(\|[^\n]*\n)+\n?)*\n?\Z",
+    ".tex": re.escape(paper_tables.LATEX_OPENING.encode()),
+    ".csv": rb"(group,(task|baseline|measure)|series,kind),",
+}
 
 
 class Report:
@@ -71,20 +82,26 @@ class Report:
     def write(self, out: str | PathLike[str]) -> list[Path]:
         """Writes a page with every other form beside it, or the one figure or table that `out` names.
 
-        Returns the paths, with `out` first.
+        Returns the paths, with `out` first. A file that no report wrote is never replaced.
         """
         out = Path(out).expanduser()
         if out.suffix.lower() not in PAGES + FIGURES + TABLES:
             others = ", ".join(FIGURES + TABLES)
             raise BadInput(f"--out must end in .html, or for one file alone in {others}; {out} does not.")
+        if _is_users_own(out):
+            raise BadInput(f"{out} exists, and no report wrote it. Move it, or choose another --out.")
         paths, contents = [out], {}
         if out.suffix.lower() in PAGES:
-            paths += [path for path in map(out.with_suffix, FIGURES) if not _is_users_own(path)]
+            paths += map(out.with_suffix, FIGURES)
             # Under a name of their own, since report.md or report.tex may well be the user's text.
             paths += [out.with_name(f"{out.stem}-table{suffix}") for suffix in TABLES]
             for name, data in csv_files(self.comparisons, self.contrasts).items():
                 contents[out.with_name(f"{out.stem}-{name}.csv")] = data
-        contents = {path: self._form(path.suffix.lower()) for path in paths} | contents
+            paths += contents
+        for path in list(filter(_is_users_own, paths)):
+            logger.warning("%s is left alone, since no report wrote it.", path)
+            paths.remove(path)
+        contents = {path: contents.get(path) or self._form(path.suffix.lower()) for path in paths}
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
             for path, content in contents.items():
@@ -119,16 +136,12 @@ class Report:
         return f'<iframe srcdoc="{escape(self.html())}" sandbox style="{style}"></iframe>'
 
 
-def _is_users_own(figure: Path) -> bool:
-    """A report.pdf in the working directory may be somebody's paper."""
-    with contextlib.suppress(OSError):
-        if figure.suffix != ".png" and figures.CREATOR.encode() not in figure.read_bytes():
-            logger.warning("%s is not a figure of ours, and is left alone. Choose another --out.", figure)
-            return True
-    return False
+def _is_users_own(path: Path) -> bool:
+    try:
+        return not re.match(_SIGNATURES[path.suffix.lower()], path.read_bytes(), re.DOTALL)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def _aligned(table: Table) -> str:
-    lines = [[str(cell) for cell in row] for row in [table.header, *table.rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return aligned([table.header, *table.rows], indent=2)

@@ -21,17 +21,8 @@ from tf2rl_ports.report.measures import LENGTH, Curve
 from tf2rl_ports.report.published import Published
 
 # The first five are from Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS: tuple[str, ...] = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#6f4bb8",
-    "#17a5b8",
-    "#8c564b",
-)
-COLOURS += tuple(map(to_hex, matplotlib.color_sequences["tab20b"][::2]))  # For large grids.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#6f4bb8", "#17a5b8", "#8c564b"]
+COLOURS += map(to_hex, matplotlib.color_sequences["tab20b"][::2])  # For large grids.
 PUBLISHED_STYLES = (("#7a5c00", "s"), ("#6b2d5c", "^"), ("#2f5d50", "D"))
 INK, GREY = "#22272e", "#6a737d"
 WIDTH, ROW_HEIGHT, LEGEND_LINE = 10.5, 3.7, 0.22  # Inches.
@@ -63,7 +54,7 @@ def draw(comparisons: Sequence[Comparison], groups: Sequence[Group], titled: boo
     protocols = split_by(groups, lambda group: group.protocol)
     colours = {group: colour for alike in protocols for group, colour in zip(alike, itertools.cycle(COLOURS))}
     rows = [comparison for comparison in comparisons if comparison.panels]
-    heights = [ROW_HEIGHT + 0.3 * titled + LEGEND_LINE * (len(row.groups) // 2) for row in rows]
+    heights = [ROW_HEIGHT + (0.3 if titled else 0) + LEGEND_LINE * (len(row.groups) // 2) for row in rows]
     figure = InlineFigure(
         figsize=(WIDTH, sum(heights) or 1), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)
     )
@@ -115,7 +106,7 @@ def _draw_panel(
 
     width = TITLE_LETTERS // len(comparison.panels)
     axes.set_title(
-        textwrap.fill(_capitalised(panel.title), width, max_lines=3),
+        textwrap.fill(panel.title[:1].upper() + panel.title[1:], width, max_lines=3),
         loc="left",
         fontsize=10.5,
         color=INK,
@@ -188,10 +179,6 @@ def _cut(at: np.ndarray, reach: float, *columns: np.ndarray) -> list[np.ndarray]
     """Ends a reference where the runs end, so that its later heights do not flatten their curves."""
     kept = np.unique(np.minimum(at, max(reach, at[0])))
     return [kept, *(np.interp(kept, at, column) for column in columns)]
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _seeds(count: int) -> str:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tf2rl_ports.config.identity import identities
 from tf2rl_ports.errors import BadInput
@@ -32,8 +34,6 @@ class Group:
     def protocol(self) -> Protocol:
         return self.runs[0].protocol
 
-    task = protocol  # Its name in version 0.1.
-
     @property
     def port(self) -> str:
         return self.runs[0].port
@@ -52,7 +52,7 @@ def group_runs(runs: Iterable[Run], labels: Labels | None = None) -> list[Group]
     ordered = sorted(runs, key=lambda run: (run.name, str(run.protocol), run.seed))
     identity = dict(zip(ordered, identities([run.config for run in ordered]), strict=True))
     alike = split_by(ordered, lambda run: (run.name, run.protocol, frozenset(identity[run].items())))
-    groups = [Group(members[0].name, members, identity[members[0]]) for members in alike]
+    groups = [Group(members[0].name, _without_copies(members), identity[members[0]]) for members in alike]
     groups = [part for group in groups for part in _by_goals(group)]
     return _relabelled(_told_apart(groups), labels or {})
 
@@ -72,8 +72,16 @@ def differences(settings: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
     return {name: row for name, row in values.items() if len(set(row)) > 1}
 
 
-def repeated_seeds(group: Group) -> list[int]:
-    return [seed for seed, count in Counter(run.seed for run in group.runs).items() if count > 1]
+def _without_copies(runs: list[Run]) -> list[Run]:
+    """A mirror, a backup or an exact repeat is no further seed. The copy that has come furthest counts."""
+    kept: list[Run] = []
+    for run in sorted(runs, key=lambda run: (run.seed, -run.progress)):
+        if not any(
+            other.seed == run.seed and np.array_equal(other.returns[: run.returns.size], run.returns)
+            for other in kept
+        ):
+            kept.append(run)
+    return kept
 
 
 def _by_goals(group: Group) -> list[Group]:

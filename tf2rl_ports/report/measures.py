@@ -17,6 +17,7 @@ EVALUATED = (EVAL, HELD_OUT, BEST)
 FINAL_SHARE = 0.1
 SAME_BUDGET = 0.1  # Training lengths within this share of each other count as equal.
 EPISODES_PER_BIN, FEWEST_BINS, MOST_BINS = 3, 10, 50
+MOST_EVALUATIONS_DRAWN = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Curve:
 
     @cached_property
     def interval(self) -> Floats:
-        """[2, points]: the ends of the mean's bootstrap interval."""
+        """[2, points]: the ends of the mean's interval."""
         return np.array([stats.mean_interval(point) for point in self.values.T]).reshape(-1, 2).T
 
     @property
@@ -59,9 +60,9 @@ def bin_width(group: Group) -> int:
     return stats.round_width(longest.progress / bins)
 
 
-def training_curve(group: Group, measure: str, width: int) -> Curve:
+def training_curve(group: Group, measure: str, width: int, up_to: float = math.inf) -> Curve:
     """Per seed, the mean over the episodes that ended in each bin. A bin counts once the seed has left it."""
-    ends = width * np.arange(1.0, max(run.progress for run in group.runs) // width + 1)
+    ends = width * np.arange(1.0, min(group.reach, up_to) // width + 1)
     values = np.array(
         [stats.bin_means(run.episodes_at, _per_episode(run, measure), width, len(ends)) for run in group.runs]
     )
@@ -78,6 +79,7 @@ def evaluation_curve(group: Group, measure: str = EVAL) -> Curve:
     """Seeds evaluate at slightly different steps, so each is interpolated to those of the furthest one."""
     seeds = [evaluations_of(run, measure) for run in group.runs]
     at = max((seed.at for seed in seeds), key=lambda at: at.max(initial=-1))
+    at = at[::-1][:: at.size // MOST_EVALUATIONS_DRAWN + 1][::-1]
     slack = np.median(np.diff(at, prepend=0)) / 2 if at.size else 0
     values = np.full((len(seeds), at.size), np.nan)
     for row, seed in zip(values, seeds, strict=True):
@@ -90,11 +92,15 @@ def evaluation_curve(group: Group, measure: str = EVAL) -> Curve:
 def horizon(group: Group) -> float:
     """Where a group is scored: the furthest point that all its finished seeds reached.
 
-    While none has finished, all that have not failed decide, so that one early crash does not.
+    While none has finished, all that have not failed decide, so that one early crash does not. A seed that
+    stopped early holds no other back.
     """
-    started = [run for run in group.runs if run.has_scores]
+    early = max((run.progress for run in group.runs if run.stopped_early), default=0)
+    started = [run for run in group.runs if run.has_scores and not run.stopped_early]
     finished = [run for run in started if run.status == "finished"]
     sound = [run for run in started if run.status != "failed"]
+    if early and not sound:
+        return early
     return min((run.progress for run in finished or sound or started), default=0)
 
 
@@ -108,17 +114,18 @@ def scoring_point(group: Group, measure: str) -> float:
 
 
 def final_scores(group: Group, measure: str, last_episodes: int | None, at: float) -> tuple[Floats, Floats]:
-    """Where each seed's score nearest to `at` was taken, and that score: NaN for a seed short of the horizon."""
+    """Where each seed's score nearest to `at` was taken, and that score: NaN for a seed that is left out."""
     scores, reach = np.full((2, len(group.runs)), math.nan), horizon(group)
     for index, run in enumerate(group.runs):
-        if run.progress < reach:
+        if run.progress < reach and not run.stopped_early:
             continue
         if measure not in EVALUATED:
-            scores[:, index] = at, _training_score(run, measure, at, last_episodes)
+            scores[:, index] = at, _training_score(run, measure, min(at, run.progress), last_episodes)
         elif (seed := evaluations_of(run, measure)).at.size:
             last = np.abs(seed.at - at).argmin()
             chosen = seed.returns[: last + 1].argmax() if measure == BEST else last
-            scores[:, index] = seed.at[chosen], seed.returns[chosen]
+            stands_in = run.stopped_early and run.progress < at
+            scores[:, index] = at if stands_in else seed.at[chosen], seed.returns[chosen]
     return scores[0], scores[1]
 
 

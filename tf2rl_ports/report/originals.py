@@ -1,6 +1,7 @@
 """The learning curves of the TF1 originals, and how well a port's curve agrees with one."""
 
 import csv
+import tomllib
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
@@ -14,12 +15,13 @@ from tf2rl_ports.report.protocol import Protocol, without_version
 from tf2rl_ports.report.stats import Floats
 
 COLUMNS = {TRAIN: "mean_return", LENGTH: "mean_length"}
+_FOLDER = files("tf2rl_ports.report") / "reference"
+INDEX = tomllib.loads((_FOLDER / "index.toml").read_text("utf-8"))
 
 
 @cache
 def reference_rows(file_name: str) -> list[dict[str, str]]:
-    text = (files("tf2rl_ports.report") / "reference" / file_name).read_text("utf-8")
-    return list(csv.DictReader(text.splitlines()))
+    return list(csv.DictReader((_FOLDER / file_name).read_text("utf-8").splitlines()))
 
 
 @dataclass(frozen=True)
@@ -51,31 +53,9 @@ class Original:
         return Curve(at, values)
 
 
-_CARTPOLE = Protocol("CartPole-v0", 200)
 ORIGINALS = {
-    "dqn/cartpole": Original("dqn/cartpole", "Rowing0914/TF2_RL@c1b7f9b", _CARTPOLE),
-    "dqn/cartpole_episodic": Original("dqn/cartpole_episodic", "Rowing0914/TF_RL@9e2f399", _CARTPOLE),
-    "mpi_pg/cartpole": Original(
-        "mpi_pg/cartpole", "ejmejm/RL-template@8b22ef9", _CARTPOLE, "It ran with one rank."
-    ),
-    "ddpg/pendulum": Original(
-        "ddpg/pendulum",
-        "Rowing0914/TF2_RL@c1b7f9b",
-        Protocol("Pendulum-v0", 200),
-        "It ran on Pendulum-v0, which clips the speed after moving the angle; v1 clips it before.",
-    ),
-    "a3c/catch": Original(
-        "a3c/catch",
-        "jostosh/deeprl@0e31bd5",
-        Protocol("Catch"),
-        "It ran with 16 threads and stayed at the level of random play, 0.248.",
-    ),
-    "nav_a3c/rooms": Original(
-        "nav_a3c/small_room",
-        "a descendant of jkulhanek/icra2017-visual-navigation@78bad59",
-        Protocol("small_room", goals="13, 46"),
-        "It ran with 4 threads. Random play takes 165.7 steps there, and the shortest paths 4.54.",
-    ),
+    preset: Original(**{"key": preset, **entry, "protocol": Protocol(**entry["protocol"])})
+    for preset, entry in INDEX["originals"].items()
 }
 
 
@@ -113,8 +93,8 @@ def agreement(group: Group, original: Original, measure: str, up_to: float) -> A
     theirs = original.curve(measure)
     up_to = min(up_to, theirs.at[-1])
     scored = replace(group, runs=[run for run in group.runs if run.progress >= up_to])
-    ours = training_curve(scored, measure, original.bin_width)
-    at, our_points, their_points = np.intersect1d(ours.at[ours.at <= up_to], theirs.at, return_indices=True)
+    ours = training_curve(scored, measure, original.bin_width, up_to)
+    at, our_points, their_points = np.intersect1d(ours.at, theirs.at, return_indices=True)
     if not at.size:
         return None
     return Agreement(

@@ -3,21 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from tf2rl_ports.report.tables import FIGURE_COLUMNS, NOTHING, Cell, Table
+from pylatexenc.latexencode import unicode_to_latex
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    NOTHING: "--",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
+from tf2rl_ports.report.tables import FIGURE_COLUMNS, Cell, Table
+
+LATEX_OPENING = r"% Needs \usepackage{booktabs,graphicx}."
 
 
 def markdown(tables: Mapping[str, Table]) -> str:
@@ -32,7 +22,7 @@ def markdown(tables: Mapping[str, Table]) -> str:
 
 def latex(tables: Mapping[str, Table]) -> str:
     """Floats for `\\input`. One that is wider than the text is shrunk to fit."""
-    lines = ["% Needs \\usepackage{booktabs,graphicx}."]
+    lines = [LATEX_OPENING]
     for caption, table in tables.items():
         columns = "".join("r" if name in FIGURE_COLUMNS else "l" for name in table.header)
         lines += [
@@ -50,7 +40,7 @@ def _markdown_row(cells: Sequence[Cell]) -> str:
 
 
 def _markdown_text(cell: Cell) -> str:
-    return re.sub(r"[\\|*`<$\[]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split()))
+    return re.sub(r"[\\|*`<$\[~&]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split()))
 
 
 def _latex_row(cells: Sequence[Cell]) -> str:
@@ -58,5 +48,9 @@ def _latex_row(cells: Sequence[Cell]) -> str:
 
 
 def _latex_text(cell: Cell) -> str:
-    text = "".join(_LATEX.get(character, character) for character in " ".join(str(cell).split()))
-    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
+    text = " ".join(str(cell).split())
+    text = unicode_to_latex(text, unknown_char_policy="unihex", unknown_char_warning=False)
+    # After a row's end, a bracket or a star would be an option. Some pairs of marks would merge into another.
+    text = re.sub(r"[][*]", r"{\g<0>}", text).replace("|", r"\textbar{}")
+    text = re.sub(r"([-`',])(?=\1)|[!?](?=`)", r"\g<0>{}", text)
+    return re.sub(r"(?<![\w}-])-(?=\d)", "$-$", text)

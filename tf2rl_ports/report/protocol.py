@@ -80,9 +80,6 @@ class Protocol:
         return f"{self.name} ({self.rules})" if self.rules else self.name
 
 
-Task = Protocol  # Its name in version 0.1.
-
-
 def without_version(name: str) -> str:
     return re.sub(r"-v\d+$", "", name)
 

@@ -7,34 +7,14 @@ import numpy as np
 
 from tf2rl_ports.report.groups import split_by
 from tf2rl_ports.report.measures import EVAL, TRAIN
-from tf2rl_ports.report.originals import reference_rows
+from tf2rl_ports.report.originals import INDEX, reference_rows
 from tf2rl_ports.report.protocol import Protocol, without_version
 from tf2rl_ports.report.stats import Floats
 
-# For each port, the published algorithms that are its own or its nearest kin.
-ALGORITHMS = {
-    "dqn": {"dqn": "DQN"},
-    "ddpg": {"ddpg": "DDPG"},
-    "a3c": {"a3c_ff": "A3C", "a3c_lstm": "A3C with LSTM"},
-    "paac": {"paac": "PAAC", "a2c": "A2C"},
-    "apex": {"apex": "Ape-X"},
-    "mpi_pg": {"reinforce": "REINFORCE"},
-}
+ALGORITHMS, CAVEATS, STEP_LIMITS = INDEX["algorithms"], INDEX["caveats"], INDEX["step_limits"]
 MEASURES = {"train": TRAIN, "eval": EVAL}
 UNLIKE_STATISTICS = {"eval-best": "the best of many evaluations", "unstated": "kind of return not stated"}
 STARTS = {"noop": "no-op starts without sticky actions", "sticky": "sticky actions without no-op starts"}
-CAVEATS = {
-    "mean of 100 games": "Each point of the origin's curves averages 100 games, so it lags a rising score.",
-    "read from a plot": "The origin's curves are of one run each, and were read from a plot to about a point.",
-}
-# The limits of the classic tasks; the MuJoCo tasks all stop at 1,000 steps.
-STEP_LIMITS = {
-    "Acrobot-v1": 500,
-    "CartPole-v1": 500,
-    "MountainCar-v0": 200,
-    "MountainCarContinuous-v0": 999,
-    "Pendulum-v1": 200,
-}
 
 
 @dataclass(frozen=True, eq=False)

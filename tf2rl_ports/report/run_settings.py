@@ -10,6 +10,7 @@ from tf2rl_ports.report.protocol import without_version
 HARMLESS_WRAPPERS = {"flatten_observation", "flatten_action", "enumerate_actions", "penalise_last_step"}
 NAVIGATION_REWARDS = {"reward_goal": "10.0", "reward_collision": "-0.1", "reward_move": "-0.01"}
 _EMPTY = ("{}", "None")
+_NO_LITERAL = (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
 
 
 def parse_settings(config: str) -> dict[str, str]:
@@ -28,7 +29,7 @@ def goals_of(tasks: str) -> dict[str, list[int]]:
     """Navigation's `tasks`, in order; empty for anything else."""
     try:
         return {scene: sorted(goals) for scene, goals in sorted(ast.literal_eval(tasks).items())}
-    except (AttributeError, SyntaxError, TypeError, ValueError):
+    except _NO_LITERAL:
         return {}
 
 
@@ -49,7 +50,7 @@ def changes_to_game(
         if wrapper not in HARMLESS_WRAPPERS:
             bound = (key for key in sorted(settings) if key.rpartition(".")[0] == wrapper)
             parameters = ", ".join(f"{key.rpartition('.')[2]}={settings[key]}" for key in bound)
-            changes.append(f"wrapper {wrapper}" + f"({parameters})" * bool(parameters))
+            changes.append(f"wrapper {wrapper}({parameters})" if parameters else f"wrapper {wrapper}")
     if f"{owner}.tasks" in settings:
         rewards = {name: settings.get(f"{owner}.{name}", usual) for name, usual in NAVIGATION_REWARDS.items()}
         changes += [f"{name}={value}" for name, value in rewards.items() if value != NAVIGATION_REWARDS[name]]
@@ -63,5 +64,5 @@ def _bare(name: str) -> str:
 def _in_order(options: str) -> str:
     try:
         return repr(dict(sorted(ast.literal_eval(options).items())))
-    except (AttributeError, SyntaxError, TypeError, ValueError):
+    except _NO_LITERAL:
         return options

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report.csv_logs import Rows, read_rows
+from tf2rl_ports.report.csv_logs import read_rows
 from tf2rl_ports.report.protocol import WHOLE_GAME_STEPS, Protocol
 from tf2rl_ports.report.run_settings import changes_to_game, goals_of, owner_of, parse_settings
 from tf2rl_ports.report.stats import Floats
@@ -52,6 +53,7 @@ class Run:
     """The prefix of the port's own settings."""
     versions: dict[str, str]
     train_seconds: float
+    agent_steps: int
     progress: float
     episodes_at: Floats
     returns: Floats
@@ -67,13 +69,16 @@ class Run:
     def name(self) -> str:
         return self.preset or self.port
 
-    @property
-    def evals_at(self) -> Floats:
-        return self.evaluations.at
+    def setting(self, name: str) -> str:
+        """One of its port's own, as text; empty if it is None."""
+        return self.settings.get(f"{self.owner}.{name}", "").removeprefix("None")
 
     @property
-    def eval_returns(self) -> Floats:
-        return self.evaluations.returns
+    def stopped_early(self) -> bool:
+        """Whether a goal or a callback ended it. Without `steps`, any run that has a goal may have."""
+        steps = self.setting("steps")
+        is_short = self.agent_steps < int(steps) if steps.isdecimal() else self.setting("stop_at_return")
+        return self.status == "finished" and bool(is_short)
 
     @property
     def has_scores(self) -> bool:
@@ -118,7 +123,7 @@ def read_games(folder: Path, trust_wrappers: bool = False) -> list[Run]:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
     except KeyError as error:
         raise BadInput(f"{folder / 'run.json'} lacks the entry {error}.") from error
-    except (AttributeError, TypeError, ValueError, csv.Error) as error:
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError, csv.Error) as error:
         raise BadInput(f"{folder} holds a damaged run: {error}.") from error
 
 
@@ -147,14 +152,16 @@ def _read_game(
         ", ".join(changes_to_game(settings, owner, game, games[game]["name"], trusting)),
     )
     unit, growing = protocol.unit, status == "running"
-    episodes = read_rows(folder / "episodes.csv", (unit, "return", "length"), growing=growing)
-    evals = read_rows(folder / "evals.csv", (unit, "mean_return", "episodes", "cut_off"), growing=growing)
+    episodes, bad_episodes = read_rows(folder / "episodes.csv", (unit, "return", "length"), growing=growing)
+    evals, bad_evals = read_rows(
+        folder / "evals.csv", (unit, "mean_return", "episodes", "cut_off"), growing=growing
+    )
     # A live run's logs are ahead of its run.json.
     progress = max(float(record[unit]), episodes[unit].max(initial=0), evals[unit].max(initial=0))
     if game:
-        episodes, evals = episodes.where(episodes.tasks == game), evals.where(evals.tasks == game)
+        episodes, evals = episodes[episodes["task"] == game], evals[evals["task"] == game]
     trained = {f"{scene}-{goal}" for scene, states in goals.items() for goal in states}
-    is_trained = np.isin(evals.tasks, [*trained, ""]) | (not goals)
+    is_trained = np.isin(evals["task"], [*trained, ""]) | (not goals)
     limit: int | None = int(settings.get(f"{owner}.eval_max_steps", 0)) or None
     if protocol.is_atari and limit and limit >= WHOLE_GAME_STEPS:
         limit = None
@@ -170,26 +177,27 @@ def _read_game(
         owner=owner,
         versions={str(name): str(version) for name, version in record.get("versions", {}).items()},
         train_seconds=float(record.get("train_seconds", math.nan)),
+        agent_steps=int(record.get("agent_steps", 0)),
         progress=progress,
-        episodes_at=episodes[unit],
-        returns=episodes["return"],
-        lengths=episodes["length"],
-        evaluations=_evaluations(evals.where(is_trained), unit, limit, trained),
-        held_out=_evaluations(evals.where(~is_trained), unit, limit, trained),
+        episodes_at=episodes[unit].copy(),
+        returns=episodes["return"].copy(),
+        lengths=episodes["length"].copy(),
+        evaluations=_evaluations(evals[is_trained], unit, limit, trained),
+        held_out=_evaluations(evals[~is_trained], unit, limit, trained),
         games=len(games),
-        unreadable_rows=episodes.unreadable + evals.unreadable,
+        unreadable_rows=bad_episodes + bad_evals,
     )
 
 
-def _evaluations(rows: Rows, unit: str, limit: int | None, trained: set[str]) -> Evaluations:
+def _evaluations(rows: NDArray[np.void], unit: str, limit: int | None, trained: set[str]) -> Evaluations:
     """The mean over navigation's tasks, of those evaluations that played the same tasks as the last.
 
     Of two evaluations at one step the longer counts, since it repeats the other's games.
     """
-    steps = [rows.where(rows[unit] == step) for step in np.unique(rows[unit])]
-    steps = [step.where(step["episodes"] == step["episodes"].max()) for step in steps]
-    tasks = set(steps[-1].tasks.tolist()) if steps else set()
-    steps = [step for step in steps if set(step.tasks.tolist()) == tasks]
+    steps = np.split(rows, np.unique(rows[unit], return_index=True)[1])[1:]
+    steps = [step[step["episodes"] == step["episodes"].max()] for step in steps]
+    tasks = set(steps[-1]["task"]) if steps else set()
+    steps = [step for step in steps if set(step["task"]) == tasks]
     return Evaluations(
         np.array([step[unit][0] for step in steps], float),
         np.array([step["mean_return"].mean() for step in steps], float),

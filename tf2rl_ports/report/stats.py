@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 
 RESAMPLES = 10_000
+SEEDS_FOR_INTERVAL = 5
+"""With fewer, a bootstrap claims far more than it knows, and every "interval" here is the range instead."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Per-seed values in a few numbers. Both intervals are at 95%, and NaN for a single seed."""
+    """Per-seed values in a few numbers. Both intervals are NaN for a single seed."""
 
     seeds: int
     mean: float
@@ -32,8 +35,12 @@ def summarise(values: ArrayLike) -> Summary:
         mean=float(sample.mean()),
         interval=mean_interval(sample),
         iqm=float(iqm(sample)),
-        iqm_interval=_middle_95(iqm(_resample(sample))) if sample.size > 1 else (math.nan, math.nan),
+        iqm_interval=_interval(iqm, sample),
     )
+
+
+def interval_kind(seeds: int) -> str:
+    return "95% interval" if seeds >= SEEDS_FOR_INTERVAL else "range" if seeds > 1 else ""
 
 
 def iqm(values: ArrayLike) -> Floats:
@@ -45,8 +52,7 @@ def iqm(values: ArrayLike) -> Floats:
 
 def mean_interval(values: ArrayLike) -> tuple[float, float]:
     """The 95% percentile-bootstrap interval of the mean."""
-    sample = _known(values)
-    return _middle_95(_resample(sample).mean(axis=0)) if sample.size > 1 else (math.nan, math.nan)
+    return _interval(lambda resamples: resamples.mean(axis=0), _known(values))
 
 
 def permutation_p(first: ArrayLike, second: ArrayLike) -> float:
@@ -69,8 +75,10 @@ def permutation_p(first: ArrayLike, second: ArrayLike) -> float:
 
 def difference_interval(first: ArrayLike, second: ArrayLike) -> tuple[float, float]:
     """The 95% percentile-bootstrap interval of the first mean less the second, resampled independently."""
-    ours, theirs = _resample(_known(first)), _resample(_known(second), seed=1)
-    return _middle_95(ours.mean(axis=0) - theirs.mean(axis=0))
+    ours, theirs = _known(first), _known(second)
+    if min(ours.size, theirs.size) < SEEDS_FOR_INTERVAL:
+        return float(ours.min() - theirs.max()), float(ours.max() - theirs.min())
+    return _middle_95(_resample(ours).mean(axis=0) - _resample(theirs, seed=1).mean(axis=0))
 
 
 def chance_higher(first: ArrayLike, second: ArrayLike) -> float:
@@ -108,6 +116,12 @@ def round_width(least: float) -> int:
 def _known(values: ArrayLike) -> Floats:
     sample = np.asarray(values, float)
     return sample[np.isfinite(sample)]
+
+
+def _interval(statistic: Callable[[Floats], Floats], sample: Floats) -> tuple[float, float]:
+    if sample.size >= SEEDS_FOR_INTERVAL:
+        return _middle_95(statistic(_resample(sample)))
+    return (float(sample.min()), float(sample.max())) if sample.size > 1 else (math.nan, math.nan)
 
 
 def _resample(sample: Floats, seed: int = 0) -> Floats:

@@ -9,12 +9,12 @@ from typing import Any
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.report.runs import Paths, find_runs
-from tf2rl_ports.run.folder import RunSummary, is_held, read_record
+from tf2rl_ports.run.folder import MACHINE, RunSummary, is_held, read_record
 
 logger = logging.getLogger(__name__)
 
 SILENT_SECONDS = 60
-"""A live run rewrites its record every two seconds. Only where there are no locks does this decide."""
+"""A live run rewrites its record every two seconds. This decides where no lock can: see `_status`."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,13 @@ def _status(folder: Path) -> RunStatus:
             *(int(record["agent_steps"]), int(record["env_frames"]), int(record["updates"])),
             *(float(record["train_seconds"]), record.get("saved_steps"), math.floor(idle)),
         )
-    except (BadInput, KeyError, OSError, TypeError, ValueError) as error:
+    except (BadInput, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
         logger.warning("Cannot read %s: %s", folder / "run.json", error)
         return RunStatus(folder, "", None, 0, "damaged", 0, 0, 0, 0.0)
     # A command that holds the folder may still be restoring, and have written no record yet.
     if held:
         return replace(found, status="running")
-    alive = is_held(folder) if held is False else idle < SILENT_SECONDS
+    # A drive may not share its locks between machines.
+    lock_decides = held is False and record.get("machine", MACHINE) == MACHINE
+    alive = is_held(folder) if lock_decides else idle < SILENT_SECONDS
     return replace(found, status="killed") if found.status == "running" and not alive else found

@@ -15,8 +15,7 @@ from tf2rl_ports.report.published import Published
 
 Cell = str | int | float
 NOTHING = "\N{EN DASH}"
-FEW_SEEDS = 10  # Below this, bootstrap intervals are too narrow.
-SCORE_COLUMNS = ("Scored at", "Seeds", "Mean", "95% interval", "IQM", "Human-normalised")
+SCORE_COLUMNS = ("Scored at", "Seeds", "Mean", "95% interval", "Range", "IQM", "Human-normalised")
 FIGURE_COLUMNS = {
     *(*SCORE_COLUMNS, "Up to step", "p", "Adjusted p", "Difference", "Chance higher"),
     *("Curve mean", "Last bin", "Bins in band", "Score", "Frames", "Agent steps"),
@@ -43,6 +42,10 @@ def number(value: float) -> str:
 
 def _span(ends: Sequence[float]) -> str:
     return f"{number(ends[0])} to {number(ends[1])}" if math.isfinite(ends[0]) else NOTHING
+
+
+def _interval_cells(ends: Sequence[float], seeds: int) -> list[Cell]:
+    return [_span(ends), NOTHING] if seeds >= stats.SEEDS_FOR_INTERVAL else [NOTHING, _span(ends)]
 
 
 def _formatted(value: float, pattern: str) -> str:
@@ -78,26 +81,19 @@ def paper_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast
 
 def contrast_tables(contrasts: Sequence[Contrast]) -> dict[str, Table]:
     """By caption: one for each protocol."""
-    header = ["Runs", "Against", "Measure", "Scored at", "Seeds", "Difference", "95% interval"]
+    header = ["Runs", "Against", "Measure", "Scored at", "Seeds", "Difference", "95% interval", "Range"]
     header += ["Chance higher", "p", "Adjusted p"]
     found = {}
     for alike in split_by(contrasts, lambda one: one.group.protocol):
-        few = any(1 < min(one.seeds) < FEW_SEEDS for one in alike)
-        caption = f"Differences on {alike[0].group.protocol}" + "; few seeds, so go by p" * few
+        caption = f"Differences on {alike[0].group.protocol}"
         found[caption] = Table(header, [_contrast_cells(one) for one in alike]).without_empty_columns()
     return found
 
 
 def _contrast_cells(one: Contrast) -> list[Cell]:
     return [
-        *(
-            one.group.label,
-            one.baseline.label,
-            one.measure,
-            f"{one.at:,.0f}",
-            f"{one.seeds[0]}, {one.seeds[1]}",
-        ),
-        *(number(one.difference), _span(one.interval), f"{one.chance_higher:.0%}"),
+        *(one.group.label, one.baseline.label, one.measure, f"{one.at:,.0f}", "{}, {}".format(*one.seeds)),
+        *(number(one.difference), *_interval_cells(one.interval, min(one.seeds)), f"{one.chance_higher:.0%}"),
         *(_formatted(one.p_value, ".2g"), _formatted(one.adjusted_p, ".2g")),
     ]
 
@@ -105,7 +101,8 @@ def _contrast_cells(one: Contrast) -> list[Cell]:
 def _score_cells(score: Score) -> list[Cell]:
     summary, at = score.summary, f"{score.at:,.0f} {score.group.protocol.unit_words}"
     normalised = _formatted(score.human_normalised, ".1%")
-    return [at, summary.seeds, number(summary.mean), _span(summary.interval), number(summary.iqm), normalised]
+    interval = _interval_cells(summary.interval, summary.seeds)
+    return [at, summary.seeds, number(summary.mean), *interval, number(summary.iqm), normalised]
 
 
 def agreement_table(comparison: Comparison) -> Table:

@@ -4,10 +4,12 @@ import datetime
 import logging
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import rich.console
 import rich.progress
+import rich.table
+import rich.text
 
 from tf2rl_ports.errors import tell
 from tf2rl_ports.parallel.streams import reopen_closed_streams
@@ -81,6 +83,15 @@ class Progress:
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
+
+
+def aligned(rows: Iterable[Iterable[object]], indent: int = 0) -> str:
+    """Plain text in columns, however wide."""
+    table, console = rich.table.Table.grid(padding=(0, 2)), rich.console.Console(width=10**6)
+    for row in rows:
+        table.add_row(*(rich.text.Text(str(cell)) for cell in row))
+    lines = console.render_lines(table, pad=False)
+    return "\n".join(" " * indent + "".join(part.text for part in line).rstrip() for line in lines)
 
 
 def duration(seconds: float) -> str:

@@ -4,15 +4,20 @@ import contextlib
 import hashlib
 import itertools
 import logging
+import mmap
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tf2rl_ports.errors import BadInput
+
 logger = logging.getLogger(__name__)
 
 PARTIAL = ".partial"
+SIGNATURE = "Written by tf2rl-ports"
+"""In the metadata of a video or a picture, so that the same command may replace it."""
 
 
 @contextlib.contextmanager
@@ -39,6 +44,15 @@ def keep_edited(path: Path) -> None:
     names = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
     copy = shutil.copy2(path, next(name for name in names if not name.exists()))
     logger.info("%s was changed since the run wrote it. That version is kept as %s.", path, copy)
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuses a file that is there and lacks the `SIGNATURE`."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(SIGNATURE.encode()) >= 0:
+            return
+    if os.path.isfile(path):
+        raise BadInput(f"{path} exists, and this version did not write it. Move it, or choose another name.")
 
 
 def sync_folder(path: Path) -> None:

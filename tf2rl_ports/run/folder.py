@@ -5,9 +5,11 @@ import errno
 import json
 import logging
 import os
+import platform
 import re
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +30,8 @@ CONFIG_HEADER = (
     "# The complete configuration of a tf2rl_ports run. `tf2rl-ports train config.gin` repeats it.\n"
 )
 LOCK = ".lock"
+MACHINE = zlib.crc32(platform.node().encode())
+"""Tells machines apart in `run.json`, without giving their names away."""
 SET_ASIDE = "set_aside"
 _HARMLESS = {LOCK, "run.json" + PARTIAL, ".DS_Store", ".ipynb_checkpoints"}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)

@@ -20,7 +20,7 @@ from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.console import Progress
 from tf2rl_ports.run.files import keep_edited, write_text
-from tf2rl_ports.run.folder import CONFIG_HEADER, existing_record, write_record
+from tf2rl_ports.run.folder import CONFIG_HEADER, MACHINE, existing_record, write_record
 from tf2rl_ports.run.history import History, Kept
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.mirror import Mirror
@@ -76,7 +76,7 @@ class Run:
         self.callback_error: Exception | None = None
         self.stop_wanted = False
         self._undelivered_episodes: collections.deque[Episode] = collections.deque()
-        self._description = {**description, "versions": _versions()}
+        self._description = {**description, "versions": _versions(), "machine": MACHINE}
         self._checkpoints, self._capture, self._mirror = checkpoints, capture, mirror
         self._saved_steps = progress.get("agent_steps")
         self._write_ahead = WriteAhead(checkpoints, lambda: capture()[1], mirror, replay_bytes)

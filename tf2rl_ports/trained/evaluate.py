@@ -10,6 +10,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import NO_PATHS, Evaluation
 from tf2rl_ports.policy.video import Video
 from tf2rl_ports.run.console import show_notices
+from tf2rl_ports.run.files import require_replaceable
 from tf2rl_ports.training.configure import StrPath
 from tf2rl_ports.training.given_env import with_env
 from tf2rl_ports.training.registry import get_port
@@ -37,6 +38,8 @@ def evaluate(
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
         if not isinstance(value, numbers.Integral) or value < least:
             raise BadInput(f"--{name} must be a whole number from {least}, not {value!r}.")
+    for output in filter(None, (video, picture)):
+        require_replaceable(Path(output))
     with Video(Path(video)) if video else contextlib.nullcontext() as film:
         saved = find_policy(run, checkpoint)
         config, policy = saved.build(bindings)

@@ -45,7 +45,9 @@ def import_checkpoint(
     remember_env(folder, given)
     from tf2rl_ports.training.attempt import train_here
     from tf2rl_ports.training.imported import Imported
+    from tf2rl_ports.training.tf1 import require_origins_inputs
 
+    require_origins_inputs(config.settings, config.owner)
     with config.in_gin():
         imported = Imported(port.read_tf1(source, config.settings))
         return train_here(Job(config, chosen.preset.name if chosen.preset else None, folder), port, imported)

@@ -30,10 +30,10 @@ class Imported:
         trainer.schedule.settled = converted.agent_steps
         if len(fresh) == sum(weight.trainable for weight in ours.values()):
             optimizer = "The file has no state for this optimizer, so it starts afresh."
+        elif fresh:
+            optimizer = f"The optimizer's state is taken, except for {some_of(fresh)}."
         else:
-            optimizer = (
-                "The optimizer's state is taken" + f", except for {some_of(fresh)}" * bool(fresh) + "."
-            )
+            optimizer = "The optimizer's state is taken."
         logger.info("Read %s, of step %s. %s", converted.source, f"{converted.agent_steps:,}", optimizer)
         record = {"source": converted.source, "port": "tf1", "agent_steps": converted.agent_steps}
         return {**record, "taken": list(dict.fromkeys(map(layer_of, converted.weights))), "fresh": []}

@@ -1,11 +1,14 @@
 """Reads the checkpoints of the TF1 originals. What their variables mean is in each port's `tf1.py`."""
 
 import contextlib
+import glob
 import logging
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +26,7 @@ _ORIGINS_BETAS = (0.9, 0.999)
 _BATCH_NORM = ("gamma", "beta", "moving_mean", "moving_variance")
 _BATCH_NORM_EPSILON = 1e-3
 _NAMES_SHOWN = 8
+_ORIGINS_INPUTS = {"observation_scale": None, "observation_keys": None, "normalize_observations": False}
 
 
 @dataclass
@@ -44,9 +48,8 @@ class OldCheckpoint:
     def __init__(self, path: Path) -> None:
         """`path` is a folder, a prefix, or one of a prefix's files."""
         self.prefix = _find_prefix(path)
-        with self._reading():
-            self._reader = tf.train.load_checkpoint(str(self.prefix))
-        stored = self._reader.get_variable_to_shape_map()
+        with self._reader() as reader:
+            stored = reader.get_variable_to_shape_map()
         self._left = {name.removesuffix(_VALUE).removesuffix(":0"): name for name in sorted(stored)}
 
     def names(self, pattern: str) -> list[str]:
@@ -56,8 +59,8 @@ class OldCheckpoint:
     def take(self, name: str) -> np.ndarray:
         if name not in self._left:
             raise BadInput(f"{self.prefix} lacks the variable {name}.")
-        with self._reading():
-            value = np.asarray(self._reader.get_tensor(self._left.pop(name)))
+        with self._reader() as reader:
+            value = np.asarray(reader.get_tensor(self._left.pop(name)))
         if not np.isfinite(value).all():
             raise BadInput(f"{name} in {self.prefix} holds NaN or infinity. Try an earlier checkpoint.")
         return value
@@ -75,9 +78,16 @@ class OldCheckpoint:
             raise BadInput(f"{self.prefix} holds variables that would be dropped: {some_of(self._left)}.")
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reader(self) -> Iterator[Any]:
         try:
-            yield
+            with tempfile.TemporaryDirectory() as folder:
+                prefix = str(self.prefix)
+                # TensorFlow takes the path for a pattern, so one with [ ] is read through links.
+                if glob.has_magic(prefix):
+                    for name in glob.glob(f"{glob.escape(prefix)}.*"):
+                        Path(folder, f"model{name.removeprefix(prefix)}").symlink_to(Path(name).absolute())
+                    prefix = f"{folder}/model"
+                yield tf.train.load_checkpoint(prefix)
         # The reader turns some of its errors into Python's own.
         except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
             raise BadInput(f"{self.prefix} is damaged or incomplete: {error}") from error
@@ -134,9 +144,15 @@ def require_setting(name: str, ours: object, origins: object) -> None:
         )
 
 
+def require_origins_inputs(settings: object, owner: str) -> None:
+    """No origin's checkpoint knows of our other ways to present an observation."""
+    for name, origins in _ORIGINS_INPUTS.items():
+        require_setting(f"{owner}.{name}", getattr(settings, name, origins), origins)
+
+
 def some_of(names: Iterable[str]) -> str:
     names = list(names)
-    more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
@@ -153,7 +169,8 @@ def _find_prefix(path: Path) -> Path:
     prefixes = {index.stem: index.with_suffix("") for index in path.glob("*.index")}
     if not prefixes:
         below = sorted({str(index.parent) for index in path.glob("*/*.index")})
-        raise BadInput(f"{path} holds no TF1 checkpoint." + f" These do: {some_of(below)}." * bool(below))
+        hint = f" These do: {some_of(below)}." if below else ""
+        raise BadInput(f"{path} holds no TF1 checkpoint.{hint}")
     # The folder has often been moved since, so only the last part of the recorded path counts.
     record = read_config_text(path / "checkpoint") if (path / "checkpoint").is_file() else ""
     named = re.search(r'^model_checkpoint_path: "(.*)"', record, re.MULTILINE)

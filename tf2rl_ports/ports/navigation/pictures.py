@@ -14,6 +14,7 @@ from tf2rl_ports.ports.navigation.env import NavigationEnv
 from tf2rl_ports.ports.navigation.scenes.floor_plan import CELL_METRES
 from tf2rl_ports.ports.navigation.scenes.graph import COLLISION, FORWARD
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
+from tf2rl_ports.run.files import SIGNATURE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,7 +81,10 @@ def save_paths(panels: Sequence[Panel], path: Path) -> None:
     figure.supxlabel("arrow: start     star: goal, with its heading     cross: cut off", fontsize=9)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=100, bbox_inches="tight")
+        signed: dict[str, Any] = {"metadata": {"Creator": SIGNATURE}}
+        if path.suffix.lower() in (".jpg", ".jpeg", ".tif", ".tiff", ".webp"):
+            signed = {"pil_kwargs": {"comment": SIGNATURE, "software": SIGNATURE}}
+        figure.savefig(path, dpi=100, bbox_inches="tight", **signed)
     except (OSError, ValueError) as error:
         raise BadInput(f"Cannot write the picture {path}: {error}") from error
 

@@ -82,6 +82,14 @@ def checked_views(file: h5py.File) -> h5py.Dataset:
     return views
 
 
+def require_own_features(path: Path) -> None:
+    """Refuses a scene whose features we could not compute again, such as those of the THOR dumps."""
+    with open_scene_file(path) as file:
+        link = file.get("resnet_feature", getlink=True)
+        if isinstance(link, h5py.HardLink) and "extractor" not in file["resnet_feature"].attrs:
+            raise BadInput(f"{path} has features from elsewhere. Give --out, or replace them with --force.")
+
+
 def as_rgb(views: np.ndarray) -> np.ndarray:
     """Views of any numeric type as uint8. Floats that never exceed 1 are taken to span 0 to 1."""
     if views.dtype.kind == "f":
