@@ -20,6 +20,9 @@ from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 if TYPE_CHECKING:
     from tf2rl_ports.config import CommonSettings
     from tf2rl_ports.experiments.reproduction import reproduce
+    from tf2rl_ports.loops.off_policy import OffPolicyLoop
+    from tf2rl_ports.loops.on_policy import OnPolicyLoop
+    from tf2rl_ports.loops.settings import OffPolicySettings, OnPolicySettings
     from tf2rl_ports.policy.evaluation import Evaluation
     from tf2rl_ports.policy.policy import Policy
     from tf2rl_ports.report.document import Report
@@ -31,61 +34,50 @@ if TYPE_CHECKING:
     from tf2rl_ports.trained.import_checkpoint import import_checkpoint
     from tf2rl_ports.trained.load import load
     from tf2rl_ports.training.callbacks import Callback
-    from tf2rl_ports.training.contract import Plan, Port, Trainer
+    from tf2rl_ports.training.contract import Plan, Port
+    from tf2rl_ports.training.gym_port import OffPolicyPort, OnPolicyPort
     from tf2rl_ports.training.launch import train
     from tf2rl_ports.training.standalone import make_agent
+    from tf2rl_ports.training.trainer import Trainer
 
-__version__ = "0.2.0"
-__all__ = [
-    "BadInput",
-    "Callback",
-    "CommonSettings",
-    "Episode",
-    "Evaluation",
-    "Interrupted",
-    "Plan",
-    "Policy",
-    "Port",
-    "Report",
-    "Run",
-    "RunFailure",
-    "Trainer",
-    "Transitions",
-    "evaluate",
-    "export",
-    "import_checkpoint",
-    "load",
-    "make_agent",
-    "reproduce",
-    "status",
-    "train",
-]
+__version__ = "0.3.0"
 
 # Imported on first use, so that `--help` and environment workers never wait for TensorFlow.
 _HOMES = {
-    "reproduce": "experiments.reproduction",
-    "Report": "report.document",
-    "status": "report.statuses",
     "train": "training.launch",
     "load": "trained.load",
     "evaluate": "trained.evaluate",
     "export": "trained.export",
     "import_checkpoint": "trained.import_checkpoint",
     "make_agent": "training.standalone",
+    "reproduce": "experiments.reproduction",
+    "Report": "report.document",
+    "status": "report.statuses",
+    "Callback": "training.callbacks",
     "Run": "run.run",
     "Episode": "run.run",
     "Evaluation": "policy.evaluation",
-    "Callback": "training.callbacks",
     "Transitions": "rl.transitions",
     "CommonSettings": "config",
-    "Plan": "training.contract",
-    "Policy": "policy.policy",
-    "Port": "training.contract",
-    "Trainer": "training.contract",
 }
+_NEED_TENSORFLOW = {
+    "Policy": "policy.policy",
+    "Plan": "training.contract",
+    "Port": "training.contract",
+    "Trainer": "training.trainer",
+    "OffPolicySettings": "loops.settings",
+    "OffPolicyPort": "training.gym_port",
+    "OffPolicyLoop": "loops.off_policy",
+    "OnPolicySettings": "loops.settings",
+    "OnPolicyPort": "training.gym_port",
+    "OnPolicyLoop": "loops.on_policy",
+}
+__all__ = ["BadInput", "Interrupted", "RunFailure", *_HOMES, *_NEED_TENSORFLOW]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name in _NEED_TENSORFLOW:
+        importlib.import_module(f"{__name__}.agents")  # Which starts it quietly.
+    if not (home := _HOMES.get(name) or _NEED_TENSORFLOW.get(name)):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)

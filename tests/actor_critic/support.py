@@ -38,8 +38,8 @@ def act_on(agent, observations, memory=None):
     memory = np.zeros((len(observations), agent.memory.size), np.float32) if memory is None else memory
     outputs = []
     for column in observations.swapaxes(0, 1):
-        outputs.append(agent.forward(column, memory)[:2])
-        memory = agent.step(column, memory, np.random.default_rng(0))[2]
+        *policy_and_value, memory = agent.forward(column, memory)
+        outputs.append(policy_and_value)
     return [np.stack(each, axis=1) for each in zip(*outputs, strict=True)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from tf2rl_ports.ports.actor_critic.a3c import A3CTrainer
 
 import tf2rl_ports
 from tests.actor_critic.support import TINY_CONVOLUTIONS, train
@@ -25,7 +26,6 @@ from tf2rl_ports import RunFailure
 from tf2rl_ports.agents import ActorCritic, RMSProp
 from tf2rl_ports.compute.compiled import Compiled
 from tf2rl_ports.envs.rewards import RewardClip
-from tf2rl_ports.ports.actor_critic.a3c import A3CTrainer
 from tf2rl_ports.ports.actor_critic.loop import Segment
 from tf2rl_ports.ports.actor_critic.window import Window
 

@@ -3,6 +3,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf2rl_ports.ports.actor_critic.fast import FastActorCritic
 
 import tf2rl_ports
 from tests.actor_critic.support import agent_for, train
@@ -11,7 +12,6 @@ from tests.support import assert_same_run, bindings_for, rows, saved
 from tf2rl_ports import BadInput
 from tf2rl_ports.agents import Rollout
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.actor_critic.fast import FastActorCritic
 from tf2rl_ports.ports.actor_critic.layers import Memory
 from tf2rl_ports.ports.actor_critic.loop import Segment
 

@@ -3,13 +3,13 @@ import signal
 import threading
 
 import pytest
+from tf2rl_ports.ports.dqn.ahead import UpdatesAhead
+from tf2rl_ports.training.off_policy import OffPolicyTrainer
 
 import tf2rl_ports
 from tests.all_ports.tiny import PRESETS, tiny
 from tests.support import assert_same_run, checkpoint_steps, record, rows
 from tf2rl_ports.agents import Agent
-from tf2rl_ports.ports.dqn.ahead import UpdatesAhead
-from tf2rl_ports.training.off_policy import OffPolicyTrainer
 
 
 class Diary(tf2rl_ports.Callback):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tests.apex.stand_ins import RecordingConnection, config_of
 from tests.environments import OldApi, registered
 from tests.support import settings_of
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.games import actors_env, survey
 from tf2rl_ports.ports.apex.loop import Actor
 from tf2rl_ports.ports.apex.parts import fixed_epsilon

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
+from tf2rl_ports.ports.apex.batches import Batch, shown
 
 import tf2rl_ports
 from tests.apex.stand_ins import RecordingConnection, config_of, tiny
 from tests.odd_envs import Cue
 from tests.support import settings_of
 from tf2rl_ports import Transitions
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.compute import passes
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.apex.agent import ApeX
-from tf2rl_ports.ports.apex.batches import Batch, shown
 from tf2rl_ports.ports.apex.fast import FastActor
 from tf2rl_ports.ports.apex.games import actors_env
 from tf2rl_ports.ports.apex.loop import Actor

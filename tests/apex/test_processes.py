@@ -13,8 +13,8 @@ import pytest
 import tf2rl_ports
 from tests.apex.stand_ins import free_address, tiny
 from tests.support import command_environment, has_checkpoint, record, rows, saved, started, wait_until
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.errors import RunFailure
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE
 
 

@@ -9,8 +9,8 @@ import tf2rl_ports
 from tests.apex.stand_ins import actor_thread, config_of, free_address, tiny
 from tests.environments import Faulty, registered
 from tests.support import assert_same_state, record, rows, saved, tags, trainer_of
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.errors import RunFailure
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.training.configure import read_target
 
 

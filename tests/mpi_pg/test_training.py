@@ -13,7 +13,7 @@ import tf2rl_ports
 from tests.environments import Counter, Faulty, registered
 from tests.support import assert_same_run, bindings_for, record, rows, tags
 from tf2rl_ports import BadInput, Interrupted, RunFailure
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
+from tf2rl_ports.agents.policy_gradient import PolicyGradient
 
 
 def train(out, preset="cartpole", bindings=(), *, env=None, steps=None, **values):

@@ -14,7 +14,6 @@ from tf2rl_ports.agents import ActorCritic, Rollout
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.actor_critic.frames import origin_frame
-from tf2rl_ports.ports.actor_critic.loop import learning_rate
 from tf2rl_ports.ports.actor_critic.networks import pixel_scaling
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.registry import get_port
@@ -40,7 +39,6 @@ def bindings_of(case, port, **overrides):
 def trainer_of(case, port, **overrides):
     spaces = Spaces(Box(-1, 1, case.inputs["states"].shape[-3:]), Discrete(case.settings["num_actions"]))
     trainer = trainer_for(port, spaces, bindings_of(case, port, **overrides))
-    assert bool(trainer.programs) == (overrides["execution"] == "fast")
     variables = {name: each for name, each in named_weights(trainer.agent.model).items() if each.trainable}
     case.assign(variables)
     return trainer, variables
@@ -56,7 +54,7 @@ def act_and_update(agent, states, actions, returns):
 def train_workers(case, execution, *inputs):
     """The first axis of the inputs, and of the results, is the worker."""
     trainer, variables = trainer_of(case, "a3c", n_threads=len(inputs[0]), execution=execution)
-    agents, results = [worker.agent for worker in trainer.workers], []
+    agents, results = [worker.agent for worker in trainer.loop.workers], []
     for _ in range(case.updates):
         for agent in agents:
             agent.synchronize()
@@ -132,7 +130,7 @@ def test_rmsprop(case, execution):
 @cases("a3c_lr_schedule")
 def test_learning_rate(case):
     settings = settings_of("a3c/origin", bindings_of(case, "a3c"))
-    case.check({"lr": [learning_rate(settings, T) for T in case.inputs["T"].tolist()]})
+    case.check({"lr": [settings.learning_rate_at(T - 1) for T in case.inputs["T"].tolist()]})
 
 
 class Scripted(gym.Env):

@@ -5,10 +5,10 @@ from gymnasium.spaces import Box, Discrete
 from tests.apex.stand_ins import RecordingConnection
 from tests.parity.cases import cases, named_weights
 from tests.support import bindings_for, settings_of, trainer_of
+from tf2rl_ports.agents import q_learning
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.score import Scored
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.apex import agent as agent_module
 from tf2rl_ports.ports.apex import fast, stages
 from tf2rl_ports.ports.apex.games import actors_env
 from tf2rl_ports.ports.apex.loop import Learner
@@ -63,7 +63,12 @@ def test_update(case, execution):
     learner = Learner(settings, agent, replay, packer)
     sent = fold([(step,) for step in steps], settings.discount_factor, settings.reward_clipping)
     learner.store(Delivery(sent, None, rows, []))
-    all_q = agent.execute(agent.q_values, agent.prepare(sent.batch(packer)), xla=agent.xla_suits)
+    batch = agent.prepare(sent.batch(packer))
+    all_q = (
+        agent.model(batch.observation),
+        agent.model(batch.next_observation),
+        agent.target(batch.next_observation),
+    )
     actual = dict(zip(("q", "next_q_online", "next_q_target"), all_q, strict=True))
     actual["loss"] = [learner.update()["loss"] for _ in range(case.updates)]
     actual["abs_td"], *actual["update_abs_td"] = replay.errors
@@ -134,7 +139,7 @@ def test_actor(case, execution, monkeypatch):
     game, epsilons = ScriptedEmulator(values["available_action"], script), []
     monkeypatch.setattr(stages, "emulator", lambda *name, **options: Scored(game))
 
-    def choose(q_values, num_actions, epsilon, rng):
+    def choose(q_values, epsilon, rng):
         epsilons.append(epsilon)
         return script["action"][len(game.received)]
 
@@ -143,7 +148,7 @@ def test_actor(case, execution, monkeypatch):
         q[script["action"][now]] = script["chosen_q"][now]
         return q
 
-    for module in (agent_module, fast):
+    for module in (q_learning, fast):
         monkeypatch.setattr(module, "epsilon_greedy", choose)
     learner = RecordingConnection(clock=lambda: len(game.received))
     env = actors_env(settings, 0, settings.num_actions)

@@ -7,9 +7,9 @@ from tests.environments import registered
 from tests.parity.cases import cases, named_weights
 from tests.support import bindings_for, settings_of, tags, trainer_of
 from tf2rl_ports import Transitions
+from tf2rl_ports.agents.ddpg import DDPG
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.ddpg.agent import DDPG
 from tf2rl_ports.ports.ddpg.loop import DDPGLoop
 from tf2rl_ports.training.registry import get_port
 
@@ -34,7 +34,6 @@ def test_update(case, execution):
     batch = Transitions(state, action, inputs["reward"], next_state, settings.gamma * ~inputs["done"])
     observations, actual["loss"] = list(state), []
     for _ in range(case.updates):
-        agent.upcoming = observations[0]
         metrics = agent.update(batch)
         actual["loss"].append(metrics["loss"] + metrics["actor_loss"])
     actual["action_after"] = list(map(agent.act, observations))
@@ -49,7 +48,7 @@ def test_noise(case):
     bindings = bindings_for("ou", theta=values["theta"], dt=values["dt"])
     loop = trainer_of(
         "ddpg/pendulum", bindings, env_name=env, mu=values["mu"], sigma=values["sigma"], **SMALL
-    )
+    ).loop
     draws, noise = iter(normal), []
     loop.explore_rng = SimpleNamespace(standard_normal=lambda size: next(draws))
     for row in range(len(normal)):
@@ -62,7 +61,7 @@ def test_noise(case):
 
 @cases("ddpg_loop")
 def test_loop(case, execution, tmp_path, spy_on_steps):
-    updates = spy_on_steps.of_method(DDPG, "count_update")
+    updates = spy_on_steps.of_method(DDPG, "count_updates")
     before_random_actions = spy_on_steps.of_method(DDPGLoop, "random_action")
     env = registered(lengths=case.inputs["episode_lengths"], action_space=Box(-1, 1, (1,)))
     bindings = bindings_for("ddpg", execution=execution, **case.settings, **SMALL)

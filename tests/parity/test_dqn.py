@@ -6,12 +6,13 @@ from tests.environments import registered
 from tests.parity.cases import cases, named_weights
 from tests.support import bindings_for, rows, settings_of, tags
 from tf2rl_ports import Transitions
+from tf2rl_ports.agents.dqn import DQN
 from tf2rl_ports.compute.devices import Devices
+from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import grey_area_frame
-from tf2rl_ports.ports.dqn.agent import DQN
-from tf2rl_ports.ports.dqn.ahead import UpdatesAhead
-from tf2rl_ports.ports.dqn.loop import exploration_rate
+from tf2rl_ports.loops.bursts import burst
+from tf2rl_ports.ports.dqn.loop import episodic_epsilon
 from tf2rl_ports.training.registry import get_port
 
 PRESETS = {"cartpole": "dqn/cartpole", "atari": "dqn/pong", "episodic": "dqn/cartpole_episodic"}
@@ -46,21 +47,19 @@ def test_update(case, execution):
     agent, batch, variables, actual = agent_and_batch(case, execution)
     observations, actual["loss"] = list(batch.observation), []
     for _ in range(case.updates):
-        agent.upcoming = observations[0]
         actual["loss"].append(agent.update(batch)["td_loss"])
     actual["q_after"] = list(map(agent.outputs, observations))
     case.check(actual, variables)
 
 
 @cases("dqn_cartpole", "dqn_cartpole_adam", "dqn_cartpole_centered", "dqn_cartpole_rmsprop")
-def test_updates_computed_ahead(case):
+def test_updates_in_bursts_and_values_in_numpy(case):
     agent, batch, variables, actual = agent_and_batch(case)
-    updates = UpdatesAhead(agent, len(batch.action))
-    actual["q"] = [updates.q_values(each) for each in batch.observation]
-    repeated = Transitions(*[np.concatenate([values] * case.updates) for values in batch])
-    updates.compute(repeated, [case.settings["learning_rate"]] * case.updates)
-    actual["loss"] = [updates.take()["td_loss"] for _ in range(case.updates)]
-    actual["q_after"] = [updates.q_values(each) for each in batch.observation]
+    network, rows = NumpyNetwork.of(agent.model), np.arange(len(batch.action))[None]
+    actual["q"] = network(batch.observation)
+    actual["loss"] = [burst(agent, batch, rows)["td_loss"] for _ in range(case.updates)]
+    network.read_weights()
+    actual["q_after"] = network(batch.observation)
     case.check(actual, variables)
 
 
@@ -82,14 +81,19 @@ def test_episodic_update(case, execution):
 
 @cases("dqn_epsilon")
 def test_epsilon(case):
-    settings = settings_of("dqn/cartpole", **case.settings)
-    case.check({"epsilon": [exploration_rate(settings, step, 0) for step in case.inputs["step"]]})
+    agent, epsilons = (
+        tf2rl_ports.make_agent("dqn/cartpole", bindings=bindings_for("dqn", **case.settings)),
+        [],
+    )
+    for agent.agent_steps in case.inputs["step"]:
+        epsilons.append(agent.epsilon)
+    case.check({"epsilon": epsilons})
 
 
 @cases("dqn_episodic_epsilon")
 def test_episodic_epsilon(case):
     settings = settings_of("dqn/cartpole_episodic", **case.settings)
-    case.check({"epsilon": [exploration_rate(settings, 0, episodes) for episodes in case.inputs["episode"]]})
+    case.check({"epsilon": [episodic_epsilon(settings, episodes) for episodes in case.inputs["episode"]]})
 
 
 @cases("dqn_atari_frame")

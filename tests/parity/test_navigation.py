@@ -9,9 +9,9 @@ import pytest
 
 from tests.parity.cases import cases
 from tests.support import settings_of
+from tf2rl_ports.agents.nav_a3c import NavA3C
+from tf2rl_ports.agents.nav_dqn import NavDQN
 from tf2rl_ports.compute.devices import Devices
-from tf2rl_ports.ports.navigation.a3c.agent import NavA3C
-from tf2rl_ports.ports.navigation.dqn.agent import NavDQN
 from tf2rl_ports.ports.navigation.fast.agents import FastAgent
 from tf2rl_ports.ports.navigation.port import NavA3CPort, NavDQNPort
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
@@ -118,7 +118,8 @@ def rewind(worker, script, actions, ends_episode):
     script.ends, script.steps = [False] * (len(actions) - 1) + [ends_episode], 0
     worker.player.restart(0)
     agent = worker.agent
-    agent.explore = lambda *given: (agent.choose(*given), int(actions[script.steps]))[1]
+    choose = agent.choose
+    agent.choose = lambda *given: (choose(*given), int(actions[script.steps]))[1]
 
 
 @cases("nav_a3c_update", "nav_a3c_shared")
@@ -275,7 +276,7 @@ def test_dqn_sync(case, execution):
     worker.agent.sync_target = lambda: sync_steps.append(script.steps)
     # What is learnt has no bearing on when to sync, and would take thousands of calls.
     worker.agent.update = lambda batch: {}
-    worker.agent.explore = lambda *_: 0
+    worker.agent.choose = lambda *_: 0
     lengths, cycles = [], 0
     while len(lengths) < len(case.inputs["steps_to_goal"]):
         lengths += [episode.length for episode in worker.cycle(0).episodes]

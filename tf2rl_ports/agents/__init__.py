@@ -1,21 +1,24 @@
-"""The agents of all ports, to subclass or to build by hand, and TF1's optimizers for them."""
+"""The agents of all ports, the bases for new ones, and the parts that they are built from."""
 
 from tf2rl_ports.compute.runtime import start_tensorflow
 
 start_tensorflow()
 
-from tf2rl_ports.ports.actor_critic.agent import ActorCritic
-from tf2rl_ports.ports.actor_critic.rollout import Rollout
-from tf2rl_ports.ports.apex.agent import ApeX
-from tf2rl_ports.ports.ddpg.agent import DDPG
-from tf2rl_ports.ports.dqn.agent import DQN
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
-from tf2rl_ports.ports.mpi_pg.batches import Steps
-from tf2rl_ports.ports.navigation.a3c.agent import NavA3C
-from tf2rl_ports.ports.navigation.dqn.agent import NavDQN
+from tf2rl_ports.agents.actor_critic import ActorCritic
+from tf2rl_ports.agents.apex import ApeX
+from tf2rl_ports.agents.base import Agent
+from tf2rl_ports.agents.ddpg import DDPG
+from tf2rl_ports.agents.dqn import DQN
+from tf2rl_ports.agents.nav_a3c import NavA3C
+from tf2rl_ports.agents.nav_dqn import NavDQN
+from tf2rl_ports.agents.on_policy import OnPolicyAgent
+from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.agents.q_learning import QLearning
+from tf2rl_ports.rl.episode_steps import Steps
+from tf2rl_ports.rl.heads import encoded_input, policy_head
 from tf2rl_ports.rl.optimizers import Adam, RMSProp, as_optimizer
+from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.rl.weights import blend_into, copy_of
-from tf2rl_ports.training.agent import Agent
 
 __all__ = [
     "DDPG",
@@ -26,11 +29,15 @@ __all__ = [
     "ApeX",
     "NavA3C",
     "NavDQN",
+    "OnPolicyAgent",
     "PolicyGradient",
+    "QLearning",
     "RMSProp",
     "Rollout",
     "Steps",
     "as_optimizer",
     "blend_into",
     "copy_of",
+    "encoded_input",
+    "policy_head",
 ]

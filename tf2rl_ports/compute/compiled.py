@@ -44,26 +44,24 @@ class Compiled:
         self._structure = self.concrete.structured_outputs
         self._execute = (_direct_call if _direct_call_works() else _public_call)(self.concrete, device)
 
-    def on_tensors(self, *arguments: Any) -> list[tf.Tensor]:
-        """For values that only pass from one compiled call to another: takes tensors too, and returns them flat."""
+    def __call__(self, *arguments: Any) -> Any:
+        return _packed(self._structure, (tensor.numpy() for tensor in self.on_tensors(*arguments)))
+
+    def on_tensors(self, *arguments: Any) -> Sequence[tf.Tensor]:
+        """For values that only pass from one compiled call to another: the results are flat, and stay tensors."""
         inputs = [
             value if isinstance(value, tf.Tensor) else np.asarray(value, dtype)
             for value, dtype in zip(arguments, self._dtypes, strict=True)
         ]
-        return list(self._execute(inputs))
-
-    def __call__(self, *arguments: Any) -> Any:
-        arrays = [np.asarray(value, dtype) for value, dtype in zip(arguments, self._dtypes, strict=True)]
-        tensors = self._execute(arrays)
-        if self._structure is None:
-            return None
-        return _packed(self._structure, (tensor.numpy() for tensor in tensors))
+        return self._execute(inputs)
 
 
 def _packed(structure: Any, values: Iterator[Any]) -> Any:
     """`tf.nest.pack_sequence_as`, whose checks of each list's type take as long as a small update."""
-    if isinstance(structure, tf.Tensor):
-        return next(values)
+    if structure is None or isinstance(structure, tf.Tensor):
+        return None if structure is None else next(values)
+    if type(structure) is dict:
+        return {key: _packed(structure[key], values) for key in sorted(structure)}
     if type(structure) in (tuple, list):
         return type(structure)([_packed(part, values) for part in structure])
     return tf.nest.pack_sequence_as(structure, [next(values) for _ in tf.nest.flatten(structure)])

@@ -82,20 +82,11 @@ class Devices:
         self, function: Callable[..., Any], signature: Sequence[tf.TensorSpec], *, xla: bool
     ) -> Compiled | Eager:
         """Compiles a function of variables made in `scope`. XLA cannot span devices, so there it gets only parts."""
-        if len(self) == 1:
-            return self.compile_on(self.names[0] if self._placed else "", function, signature, xla=xla)
+        device = self.names[0] if self._placed or len(self) > 1 else ""
         if self.execution == "eager":
-            return Eager(function, signature, self.scope)
+            return Eager(function, signature, self.scope if len(self) > 1 else lambda: tf.device(device))
         with self.scope():
-            return Compiled(function, signature, xla=False, device=self.names[0])
-
-    def compile_on(
-        self, device: str, function: Callable[..., Any], signature: Sequence[tf.TensorSpec], *, xla: bool
-    ) -> Compiled | Eager:
-        """For an asynchronous worker, which computes on one device alone."""
-        if self.execution == "eager":
-            return Eager(function, signature, lambda: tf.device(device))
-        return Compiled(function, signature, xla=xla and self.xla, device=device)
+            return Compiled(function, signature, xla=xla and self.xla and len(self) == 1, device=device)
 
     def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Runs a part that changes variables under XLA, and with several devices on each one's own copies."""
@@ -153,14 +144,15 @@ class Devices:
         of the whole batch. Add terms that count once, and clip, afterwards.
         """
 
-        def on_share(*rows: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
+        def on_replica(*rows: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
             with tf.GradientTape() as tape:
+                tape.watch([each for each in variables if isinstance(each, tf.Tensor)])
                 losses, outputs = loss(*rows)
                 total = tf.reduce_sum(losses)
             gradients = tape.gradient(total, variables, unconnected_gradients="zero")
             return [tf.convert_to_tensor(gradient) for gradient in gradients], outputs
 
-        return self.split(on_share, batch, xla=xla)
+        return self.split(on_replica, batch, xla=xla)
 
     def _under_xla(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self.xla:

@@ -1,14 +1,13 @@
 """Puts the distinct-patch pass in the place of a network's convolutions, where that gives the same values."""
 
-import copy
-from typing import Any, TypeVar
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf2rl_ports.compute.distinct_patches import Patches, convolve, find_patches
-
-T = TypeVar("T")
 
 
 class PatchPass:
@@ -19,7 +18,7 @@ class PatchPass:
         maps, others = self._layers[-1].output, network.inputs[1:]
         self._rest = keras.Model([maps, *others] if others else maps, network.output)
 
-    def __call__(self, inputs: Any, training: bool = False) -> Any:
+    def __call__(self, inputs: Any, training: bool = False, mask: Any = None) -> Any:
         screens, *others = tf.nest.flatten(inputs)
         if screens.ref() not in self._found:
             self._found[screens.ref()] = find_patches(screens, self._layers)
@@ -27,13 +26,18 @@ class PatchPass:
         return self._rest([maps, *others] if others else maps, training=training)
 
 
-def through_patches(agent: T, *networks: str) -> T:
-    """A view of an agent, for one call of its loss, in which the named networks take the distinct-patch pass."""
-    view, found = copy.copy(agent), dict[Any, Patches]()
-    with tf.init_scope():
-        for name in networks:
-            setattr(view, name, PatchPass(getattr(agent, name), found))
-    return view
+@contextlib.contextmanager
+def through_patches(networks: Iterable[keras.Layer]) -> Iterator[None]:
+    """For the passes that are traced within: each network that suits it takes the distinct-patch pass."""
+    suited, found = list(filter(leading_convolutions, networks)), dict[Any, Patches]()
+    try:
+        with tf.init_scope():
+            for network in suited:
+                vars(network)["call"] = PatchPass(network, found)
+        yield
+    finally:
+        for network in suited:
+            vars(network).pop("call", None)
 
 
 def leading_convolutions(network: keras.Model) -> list[keras.layers.Conv2D]:

@@ -48,15 +48,15 @@ class Players:
     """A `Vector` in this process: one environment for each seed."""
 
     def __init__(self, make_env: Callable[[], gym.Env], seeds: Sequence[int]) -> None:
-        self._players = [Player(make_env(), seed) for seed in seeds]
+        self.players = [Player(make_env(), seed) for seed in seeds]
 
     def observations(self) -> np.ndarray:
-        return np.array([player.observation for player in self._players])
+        return np.array([player.observation for player in self.players])
 
     def step(self, actions: np.ndarray, on_progress: Callable[[], object] = lambda: None) -> Steps:
         rewards, ended, cut_short = [], [], {}
         games: dict[int, Game] = {}
-        for index, (player, action) in enumerate(zip(self._players, actions, strict=True)):
+        for index, (player, action) in enumerate(zip(self.players, actions, strict=True)):
             observation, reward, terminated, truncated = player.step(action)
             on_progress()
             rewards.append(reward)
@@ -68,11 +68,11 @@ class Players:
         return Steps(self.observations(), np.array(rewards), np.array(ended), cut_short, games)
 
     def state(self) -> list[State]:
-        return [player.state() for player in self._players]
+        return [player.state() for player in self.players]
 
     def restore(self, states: Sequence[State]) -> list[bool]:
-        return [player.restore(state) for player, state in zip(self._players, states, strict=True)]
+        return [player.restore(state) for player, state in zip(self.players, states, strict=True)]
 
     def close(self) -> None:
-        for player in self._players:
+        for player in self.players:
             player.close()

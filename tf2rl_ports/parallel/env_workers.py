@@ -61,21 +61,11 @@ class PlayersInProcesses:
         return np.concatenate(self._ask_all("observations"))
 
     def step(self, actions: np.ndarray, on_progress: Callable[[], object] = lambda: None) -> Steps:
-        self.begin_step(actions)
-        steps = self.end_step()
+        for worker in self._workers:
+            worker.ask("step", actions[worker.share])
+        parts = [Steps(worker.observations, *worker.answer(self._stall_seconds)) for worker in self._workers]
         on_progress()
-        return steps
-
-    def begin_step(self, actions: np.ndarray, part: int = 0, of: int = 1) -> None:
-        """Returns at once. `actions` are for that one of so many equal parts of the processes."""
-        workers = self._part(part, of)
-        first = workers[0].share.start
-        for worker in workers:
-            worker.ask("step", actions[worker.share.start - first : worker.share.stop - first])
-
-    def end_step(self, part: int = 0, of: int = 1) -> Steps:
-        workers = self._part(part, of)
-        return joined([Steps(worker.observations, *worker.answer(self._stall_seconds)) for worker in workers])
+        return joined(parts)
 
     def state(self) -> list[State]:
         return [state for states in self._ask_all("state") for state in states]
@@ -95,10 +85,6 @@ class PlayersInProcesses:
             worker.ask(method, *own)  # type: ignore[union-attr]
         seconds = max(self._stall_seconds, _START_SECONDS) if slow else self._stall_seconds
         return [worker.answer(seconds) for worker in self._workers]
-
-    def _part(self, part: int, of: int) -> list["_Worker"]:
-        count = len(self._workers) // of
-        return self._workers[part * count : (part + 1) * count]
 
 
 class _Worker:

@@ -33,7 +33,7 @@ class EpsilonGreedy:
         return tf.argmax(outputs, axis=-1)
 
     def draw(self, outputs: np.ndarray, rng: np.random.Generator) -> int:
-        return epsilon_greedy(lambda: outputs, len(outputs), self._epsilon, rng)
+        return epsilon_greedy(outputs, self._epsilon, rng)
 
 
 class SampleProbabilities:
@@ -69,6 +69,8 @@ class Policy:
 
     xla = True
     """False for a run whose `execution` is not 'fast'."""
+    agent: Any = None
+    """Set where the action rule is a user's own. What that agent holds is then saved with the policy."""
 
     def __init__(
         self,

@@ -3,6 +3,8 @@
 Actions are an agent's (see `Spaces`): flat, and counted from 0. NumPy draws them, since its generators can be saved.
 """
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +15,7 @@ import tensorflow as tf
 
 from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.rl import losses
-from tf2rl_ports.rl.exploration import sample_categorical
+from tf2rl_ports.rl.exploration import from_weights
 
 Likelihood = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """Parameters [N, P] and actions -> the actions' log-probabilities [N], and entropies [N]."""
@@ -50,13 +52,20 @@ class Distribution(ABC):
         """A `Likelihood`."""
 
     @abstractmethod
+    def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """The random numbers from which `from_noise` makes that many actions."""
+
+    @abstractmethod
+    def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
+        """One action for each row of [..., P]. For tensors, `xp` is `tf.experimental.numpy`."""
+
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One action for each row of [..., P]."""
+        return self.from_noise(parameters, self.noise(parameters.shape[:-1], rng))
 
     @abstractmethod
     def best(self, outputs: tf.Tensor) -> tf.Tensor: ...
 
-    def playable(self, actions: np.ndarray) -> np.ndarray:
+    def playable(self, actions: Any, xp: Any = np) -> Any:
         """What the environment is sent for a sample."""
         return actions
 
@@ -73,8 +82,11 @@ class Softmax(Distribution):
     def likelihood(self, parameters: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return self._likelihood(parameters, actions)
 
-    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return _sample_logits(parameters, rng)
+    def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.random((*batch_shape, 1))
+
+    def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
+        return _from_logits(parameters, noise, xp)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.argmax(outputs, axis=-1)
@@ -95,9 +107,16 @@ class MultiSoftmax(Distribution):
         log_probabilities, entropies = zip(*choices, strict=True)
         return tf.add_n(log_probabilities), tf.add_n(entropies)
 
-    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        choices = np.split(parameters, np.cumsum(self._sizes[:-1], dtype=int), axis=-1)
-        return np.stack([_sample_logits(logits, rng) for logits in choices], axis=-1)
+    def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.random((len(self._sizes), *batch_shape, 1))
+
+    def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
+        bounds = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
+        choices = [
+            _from_logits(parameters[..., start:end], noise[index], xp)
+            for index, (start, end) in enumerate(bounds)
+        ]
+        return xp.stack(choices, axis=-1)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.stack(
@@ -116,8 +135,11 @@ class Bernoulli(Distribution):
         distribution = tfd.Independent(tfd.Bernoulli(parameters), 1)
         return distribution.log_prob(actions), distribution.entropy()
 
-    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return (rng.logistic(size=parameters.shape) < parameters).astype(np.int64)
+    def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.logistic(size=(*batch_shape, self.width))
+
+    def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
+        return xp.asarray(noise < parameters, np.int64)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.cast(outputs > 0, tf.int64)
@@ -140,15 +162,20 @@ class Gaussian(Distribution):
         distribution = tfd.Independent(tfd.Normal(means, tf.exp(log_deviations)), 1)
         return distribution.log_prob(actions), distribution.entropy()
 
+    def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((*batch_shape, self.width), np.float32)
+
+    def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
+        return parameters[..., : self.width] + xp.exp(parameters[..., self.width :]) * noise
+
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        means, log_deviations = parameters[..., : self.width], parameters[..., self.width :]
-        actions = means + np.exp(log_deviations) * rng.standard_normal(means.shape, np.float32)
-        if not np.isfinite(actions).all():
+        actions = super().sample(parameters, rng)
+        if not math.isfinite(actions.sum()):
             raise RunFailure("Training diverged: an action is NaN or infinite. Try a lower learning rate.")
         return actions
 
-    def playable(self, actions: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(actions, self._low), self._high)
+    def playable(self, actions: Any, xp: Any = np) -> Any:
+        return xp.minimum(xp.maximum(actions, self._low), self._high)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(outputs[:, : self.width], self._low, self._high)
@@ -168,8 +195,8 @@ def distribution_for(space: gym.Space, discrete_likelihood: Likelihood = categor
     return MultiSoftmax(space.high.astype(np.int64) - space.low + 1)
 
 
-def _sample_logits(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return sample_categorical(np.exp(logits - logits.max(axis=-1, keepdims=True)), rng)
+def _from_logits(logits: Any, uniform: Any, xp: Any) -> Any:
+    return from_weights(xp.exp(logits - xp.max(logits, axis=-1, keepdims=True)), uniform, xp)
 
 
 def _distributions() -> Any:

@@ -73,9 +73,14 @@ class RunningNormalization(keras.Layer):
 
     def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
         mean, variance = map(keras.ops.convert_to_tensor, (self.mean, self.variance))
-        if training:
+        if training and self.trainable:
             mean, variance = self._include(tf.stop_gradient(values), mean, variance)
-        return tf.clip_by_value((values - mean) * tf.math.rsqrt(variance + _LEAST_VARIANCE), -_CLIP, _CLIP)
+        return self.standardised(values, mean, variance, tf)
+
+    @staticmethod
+    def standardised(values: Any, mean: Any, variance: Any, xp: Any) -> Any:
+        """`xp` is TensorFlow or NumPy."""
+        return xp.minimum(xp.maximum((values - mean) / xp.sqrt(variance + _LEAST_VARIANCE), -_CLIP), _CLIP)
 
     def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return shape

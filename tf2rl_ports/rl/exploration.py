@@ -1,27 +1,37 @@
 """Random choices of actions. They are drawn in NumPy, since XLA draws other numbers than TensorFlow."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+_MASKED_BELOW = 1e5
+"""An action whose value lies this far under the best is masked, by -inf or by a huge penalty."""
 
-def epsilon_greedy(
-    q_values: Callable[[], np.ndarray], num_actions: int, epsilon: float, rng: np.random.Generator
-) -> int:
-    """A uniform action with probability `epsilon`, for which no network runs; else the first best one."""
+
+def epsilon_greedy(q_values: np.ndarray, epsilon: float, rng: np.random.Generator) -> int:
+    """With probability `epsilon` any action that is not masked, and else the first best one."""
     if rng.random() < epsilon:
-        return int(rng.integers(num_actions))
-    return int(q_values().argmax())
+        allowed = np.flatnonzero(~_is_masked(q_values))
+        return int(allowed[rng.integers(len(allowed))])
+    return int(q_values.argmax())
 
 
 def sample_categorical(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One index per row of `weights` [..., A], in proportion to them; they need not sum to exactly 1."""
-    cumulative = np.cumsum(weights, axis=-1, dtype=np.float64)
-    point = rng.random((*cumulative.shape[:-1], 1)) * cumulative[..., -1:]
-    return (cumulative[..., :-1] <= point).sum(axis=-1)
+    return from_weights(weights, rng.random((*weights.shape[:-1], 1)))
+
+
+def from_weights(weights: Any, uniform: Any, xp: Any = np) -> Any:
+    """`sample_categorical` from given numbers [..., 1]. For tensors, `xp` is `tf.experimental.numpy`."""
+    cumulative = xp.cumsum(weights, axis=-1, dtype=uniform.dtype)
+    return xp.sum(cumulative[..., :-1] <= uniform * cumulative[..., -1:], axis=-1, dtype=np.int64)
 
 
 def boltzmann(q_values: np.ndarray, rng: np.random.Generator) -> int:
-    """An action drawn from the softmax of Q, with Q clipped to 500 either way."""
-    logits = np.clip(q_values.astype(np.float64), -500.0, 500.0)
+    """An action drawn from the softmax of Q, with Q clipped to 500 either way unless it is masked."""
+    logits = np.where(_is_masked(q_values), -np.inf, np.clip(q_values.astype(np.float64), -500.0, 500.0))
     return int(sample_categorical(np.exp(logits - logits.max()), rng))
+
+
+def _is_masked(q_values: np.ndarray) -> np.ndarray:
+    return q_values < q_values.max() - _MASKED_BELOW

@@ -15,8 +15,9 @@ def huber(error: tf.Tensor) -> tf.Tensor:
 
 
 def of_actions(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """`values[b, actions[b]]`, from [B, A] and [B]. A one-hot product compiles better than a gather."""
-    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), axis=-1)
+    """`values[b, actions[b]]`, from [B, A] and [B]. It compiles better than a gather, and passes over -inf."""
+    chosen = tf.one_hot(actions, values.shape[-1], on_value=True, off_value=False)
+    return tf.reduce_sum(tf.where(chosen, values, 0.0), axis=-1)
 
 
 def q_learning_target(
@@ -26,11 +27,9 @@ def q_learning_target(
 
     With `next_q_chooser`, those values pick the action: double Q-learning (van Hasselt et al. 2016).
     """
-    if next_q_chooser is None:
-        next_value = tf.reduce_max(next_q, axis=-1)
-    else:
-        next_value = of_actions(next_q, tf.argmax(next_q_chooser, axis=-1))
-    return tf.stop_gradient(reward + discount * next_value)
+    best = tf.argmax(next_q if next_q_chooser is None else next_q_chooser, axis=-1)
+    # After the last step a network may mask every action.
+    return tf.stop_gradient(reward + tf.math.multiply_no_nan(of_actions(next_q, best), discount))
 
 
 def floored_log(probabilities: tf.Tensor) -> tf.Tensor:

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tf2rl_ports.rl.packing import Columns, from_plain, to_plain
 from tf2rl_ports.rl.pieces import RowPieces
+from tf2rl_ports.rl.replay import Layout, Replay
 from tf2rl_ports.rl.sum_tree import SumTree
+from tf2rl_ports.rl.transitions import WeightedTransitions
 from tf2rl_ports.state import State
 
 ColumnTypes = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
@@ -32,38 +34,85 @@ class Sample(NamedTuple):
     """Importance weights, scaled so that the batch's largest is 1."""
 
 
-class PrioritisedReplay:
-    """A ring of the last `capacity` rows. `row_bytes` is a rough size, by which checkpoints are cut up."""
+class Priorities:
+    """Those of the slots of a ring."""
 
-    def __init__(self, capacity: int, types: ColumnTypes, row_bytes: int, rule: Prioritisation) -> None:
-        self._capacity, self._rule = capacity, rule
-        self._columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in types.items()}
-        self._pieces = RowPieces("replay", row_bytes)
-        self.tree = SumTree(capacity)
-        self.added = 0
-        self.samples = 0
-
-    def __len__(self) -> int:
-        return min(self.added, self._capacity)
+    def __init__(self, capacity: int, rule: Prioritisation) -> None:
+        self._rule, self.tree, self.samples = rule, SumTree(capacity), 0
 
     @property
     def beta(self) -> float:
         """That of the latest sample."""
         return min(self._rule.beta_start + self.samples * self._rule.beta_increment, 1.0)
 
+    def set_errors(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        self.tree.set(slots, (np.abs(errors, dtype=np.float64) + self._rule.epsilon) ** self._rule.alpha)
+
+    def draw(self, batch_size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """One slot from each of `batch_size` equal parts of the total priority, and their importance weights."""
+        self.samples += 1
+        points = (np.arange(batch_size) + rng.random(batch_size)) * self.tree.total / batch_size
+        slots = self.tree.find(points)
+        priorities = self.tree.priorities.take(slots)
+        # `(entries * priority / total)^-beta` over its maximum, in which entries and total cancel.
+        return slots, (priorities.min() / priorities) ** self.beta
+
+
+class ReplayByPriority(Replay):
+    """For a loop that plays and learns in turn. A new transition gets the largest error so far."""
+
+    def __init__(
+        self, capacity: int, layout: Layout, gamma: float, n_step: int, rule: Prioritisation
+    ) -> None:
+        super().__init__(capacity, layout, gamma, n_step)
+        self.priorities, self._largest_error, self._ranked = Priorities(capacity, rule), 1.0, 0
+
+    def sample(self, batch_size: int, rng: np.random.Generator) -> Any:
+        new = np.arange(max(self._ranked, self.added - len(self)), self.added)
+        self.priorities.set_errors(new % self._capacity, np.full(len(new), self._largest_error))
+        self._ranked = self.added
+        self._slots, importance = self.priorities.draw(batch_size, rng)
+        indices = self.added - 1 - (self.added - 1 - self._slots) % self._capacity
+        return WeightedTransitions(*self.gather(indices), importance.astype(np.float32))
+
+    def reprioritise(self, errors: np.ndarray) -> None:
+        """Of the latest sample's rows."""
+        self.priorities.set_errors(self._slots, errors)
+        self._largest_error = max(self._largest_error, float(np.abs(errors).max()))
+
+    def state(self) -> State:
+        counters = [self.priorities.samples, self._largest_error, self._ranked]
+        priorities = self.priorities.tree.priorities[: len(self)].copy()
+        return {**super().state(), "priorities": priorities, "counters": counters}
+
+    def restore(self, state: State) -> bool:
+        if is_restored := super().restore(state):
+            self.priorities.samples, self._largest_error, self._ranked = state["counters"]
+            self.priorities.tree.set(np.arange(len(self)), state["priorities"])
+        return is_restored
+
+
+class PrioritisedReplay(Priorities):
+    """A ring of the last `capacity` rows, which arrive with their errors from elsewhere.
+
+    `row_bytes` is a rough size, by which checkpoints are cut up.
+    """
+
+    def __init__(self, capacity: int, types: ColumnTypes, row_bytes: int, rule: Prioritisation) -> None:
+        super().__init__(capacity, rule)
+        self._capacity, self.added = capacity, 0
+        self._columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in types.items()}
+        self._pieces = RowPieces("replay", row_bytes)
+
+    def __len__(self) -> int:
+        return min(self.added, self._capacity)
+
     def add(self, rows: Columns, errors: np.ndarray) -> None:
         self.reprioritise(self._write(self.added, rows), errors)
         self.added += len(errors)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Sample:
-        """One draw from each of `batch_size` equal parts of the total priority."""
-        self.samples += 1
-        slots = self.tree.find(
-            (np.arange(batch_size) + rng.random(batch_size)) * self.tree.total / batch_size
-        )
-        priorities = self.tree.priorities.take(slots)
-        # `(entries * priority / total)^-beta` over its maximum, in which entries and total cancel.
-        weights = (priorities.min() / priorities) ** self.beta
+        slots, weights = self.draw(batch_size, rng)
         return Sample(slots, self._rows(slots), weights)
 
     def reprioritise(self, slots: np.ndarray, errors: np.ndarray, added: int | None = None) -> None:
@@ -71,7 +120,7 @@ class PrioritisedReplay:
         if added is not None and added < self.added:
             kept = (slots - added) % self._capacity >= self.added - added
             slots, errors = slots[kept], errors[kept]
-        self.tree.set(slots, (np.abs(errors, dtype=np.float64) + self._rule.epsilon) ** self._rule.alpha)
+        self.set_errors(slots, errors)
 
     def state(self) -> State:
         return {

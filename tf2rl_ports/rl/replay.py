@@ -10,17 +10,8 @@ from numpy.typing import DTypeLike
 
 from tf2rl_ports.rl.pieces import RowPieces
 from tf2rl_ports.rl.returns import n_step_returns
+from tf2rl_ports.rl.transitions import AgentActions, Transitions
 from tf2rl_ports.state import State
-
-
-class Batch(NamedTuple):
-    """The learning target is `reward + discount * value(next_state)`."""
-
-    state: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    next_state: np.ndarray
-    discount: np.ndarray
 
 
 class Layout(NamedTuple):
@@ -43,6 +34,11 @@ class Layout(NamedTuple):
             "terminated": ((), np.bool_),
         }
 
+    def blank_batch(self, rows: int) -> Transitions:
+        observations = np.zeros((rows, *self.observation_shape), self.observation_dtype)
+        actions, numbers = np.zeros((rows, *self.action_shape), self.action_dtype), np.zeros(rows, np.float32)
+        return Transitions(observations, actions.view(AgentActions), numbers, observations, numbers)
+
     @property
     def row_bytes(self) -> int:
         return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self.columns.values())
@@ -57,6 +53,7 @@ class Replay:
     """
 
     def __init__(self, capacity: int, layout: Layout, gamma: float, n_step: int = 1) -> None:
+        self.layout = layout
         self._capacity, self._depth, self._gamma, self._n_step = capacity, layout.stack_depth, gamma, n_step
         self._rows = capacity + max(self._depth, 1)
         self._columns = {
@@ -87,12 +84,14 @@ class Replay:
         self._frame[head], self._age[head] = self._newest_frame(next_observation), self._age[row] + 1
         self._displaced.pop(self.added - self._capacity, None)
 
-    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
+    def sample(self, batch_size: int, rng: np.random.Generator) -> Transitions:
         """Uniform, with replacement."""
         return self.gather(self.added - len(self) + (rng.random(batch_size) * len(self)).astype(np.int64))
 
-    def sample_ahead(self, batch_size: int, steps_later: Sequence[int], rng: np.random.Generator) -> Batch:
-        """What `sample` would return after each of these numbers of further steps, joined; the first must be 0.
+    def sample_ahead(
+        self, batch_size: int, steps_later: Sequence[int], rng: np.random.Generator
+    ) -> Transitions | None:
+        """What `sample` would return after each of these numbers of further steps, joined.
 
         It stops before the first batch that needs a step not yet played, and `rng` is then as if `sample` had
         been called for the others.
@@ -100,18 +99,12 @@ class Replay:
         added = self.added + np.array(steps_later)[:, None]
         held = np.minimum(added, self._capacity)
         indices = added - held + (rng.random((len(added), batch_size)) * held).astype(np.int64)
-        unknown = (indices[1:].max(axis=1) + self._n_step > self.added).nonzero()[0]
-        count = unknown[0] + 1 if len(unknown) else len(indices)
+        unknown = (added[:, 0] > self.added) & (indices.max(axis=1) + self._n_step > self.added)
+        count = unknown.argmax() if unknown.any() else len(indices)
         cast(np.random.PCG64, rng.bit_generator).advance(-indices[count:].size)
-        return self.gather(indices[:count].ravel())
+        return self.gather(indices[:count].ravel()) if count else None
 
-    def sample_later(self, batch_size: int, steps: int, rng: np.random.Generator) -> Batch | None:
-        """What `sample` would return after so many further steps; None if it needs one of them."""
-        held = min(self.added + steps, self._capacity)
-        indices = self.added + steps - held + (rng.random(batch_size) * held).astype(np.int64)
-        return self.gather(indices) if indices.max() + self._n_step <= self.added else None
-
-    def gather(self, indices: np.ndarray) -> Batch:
+    def gather(self, indices: np.ndarray) -> Transitions:
         """The transitions with these numbers, counted from the first ever added, folded over n steps."""
         rows = indices % self._rows
         if self._n_step == 1:
@@ -126,7 +119,8 @@ class Replay:
             )
             last = indices + steps - 1
         states = self._stacked(indices) if self._depth else self._frame.take(rows, axis=0)
-        return Batch(states, self._action.take(rows, axis=0), reward, self._following(last), discount)
+        actions = self._action.take(rows, axis=0).view(AgentActions)
+        return Transitions(states, actions, reward, self._following(last), discount)
 
     def state(self) -> State:
         head = self.added % self._rows

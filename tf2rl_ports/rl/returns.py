@@ -35,13 +35,13 @@ def n_step_returns(
     return reward.astype(np.float32), discount.astype(np.float32), steps
 
 
-def generalised_advantages(
-    rewards: ArrayLike, values: ArrayLike, bootstrap: float, gamma: float, gae_lambda: float
+def lambda_returns(
+    rewards: ArrayLike, discounts: ArrayLike, values: ArrayLike, bootstrap: ArrayLike, gae_lambda: float
 ) -> np.ndarray:
-    """GAE of one episode (Schulman et al. 2015): its TD errors, discounted by `gamma * gae_lambda`.
+    """`R[t] = r[t] + discounts[t] * ((1 - lambda) * V[t + 1] + lambda * R[t + 1])`, from `R[T] = V[T] = bootstrap`.
 
-    rewards, values: [T]. bootstrap: the value after the last step, zero if that step terminated.
+    `R - V` is GAE's advantage (Schulman et al. 2015). With lambda 1 these are n-step returns.
     """
-    all_values = np.append(np.asarray(values, np.float64), bootstrap)
-    td_errors = np.asarray(rewards, np.float64) + gamma * all_values[1:] - all_values[:-1]
-    return discounted_returns(td_errors, gamma * gae_lambda)
+    following = np.concatenate([np.asarray(values)[..., 1:], np.asarray(bootstrap)[..., None]], axis=-1)
+    rewards = np.add(rewards, np.multiply(discounts, 1 - gae_lambda) * following, dtype=np.float64)
+    return discounted_returns(rewards, np.multiply(discounts, gae_lambda), bootstrap)

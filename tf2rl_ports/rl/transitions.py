@@ -16,6 +16,21 @@ class Transitions(NamedTuple):
     """Gamma, or zero where the episode terminated."""
 
 
+class WeightedTransitions(NamedTuple):
+    """`Transitions` from a prioritised replay. The agent multiplies each row's loss by its importance weight."""
+
+    observation: Any
+    action: Any
+    reward: Any
+    next_observation: Any
+    discount: Any
+    importance: Any
+
+
+class AgentActions(np.ndarray):
+    """Marks a batch's actions as counted from 0 or scaled to [-1, 1] already, which is how loops store them."""
+
+
 def as_arrays(batch: Any) -> Any:
     """`Transitions`, or a named tuple that begins like them, as arrays of the types that a loss expects."""
     kind = type(batch) if hasattr(batch, "_fields") else Transitions

@@ -11,7 +11,6 @@ import keras
 from tf2rl_ports.compute import gpus
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.compute.runtime import one_thread_per_operation, set_arithmetic
-from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.envs.replay_limit import replay_seconds
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
@@ -26,15 +25,15 @@ from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.training import sizes
-from tf2rl_ports.training.agent import Agent
-from tf2rl_ports.training.callbacks import Callback
-from tf2rl_ports.training.contract import Plan, Port, Trainer
+from tf2rl_ports.training.callbacks import Callbacks
+from tf2rl_ports.training.contract import Plan, Port
 from tf2rl_ports.training.environment import introduction, require_same_environment, warn_of_environment
 from tf2rl_ports.training.imported import Imported
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.resume import starting_point
+from tf2rl_ports.training.trainer import Trainer
 from tf2rl_ports.training.unused import warn_of_unused
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
 
@@ -54,7 +53,7 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
     devices = gpus.choose_devices(job.devices, settings.gpu_id or 0).executing(settings.execution)
     set_arithmetic(tensor_float_32=settings.tensor_float_32, deterministic=settings.deterministic)
     plan = _checked_plan(port, job)
-    callbacks = _callbacks_of(job)
+    callbacks = Callbacks([*(part() for part in settings.callbacks), *job.callbacks])
     checkpoints = Checkpoints(job.out)
     mirror = Mirror(job.out, job.mirror) if job.mirror else None
     with (
@@ -76,15 +75,14 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
         _warn_of_idle_mirror(job)
         start = None if checkpoint else imported or WarmStart.read(settings)
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
-        with devices.as_default(), contextlib.closing(_trainer_of(port, settings, plan, devices)) as trainer:
-            sizes.require_batch(settings, plan.spaces.observation, plan.replay_bytes, trainer.policy.model)
-            if isinstance(trainer.agent, Agent):
-                trainer.agent.in_run = True
+        with devices.as_default(), contextlib.closing(port.trainer(settings, plan, devices)) as trainer:
             if checkpoint:
-                trainer.schedule.settled = checkpoint.progress["agent_steps"]
+                trainer.schedule.last_eval_step = checkpoint.progress["agent_steps"]
                 with announced("Restoring the run"):
                     weights.restore(trainer.policy.model.variables, checkpoint.read("policy")["weights"])
-                    trainer.restore(checkpoint.read("state"))
+                    state = checkpoint.read("state")
+                    trainer.restore(state)
+                    callbacks.restore(state.get("callbacks", {}))
             _require_frozen(trainer)
             started_from = (
                 start.apply(trainer) if start else checkpoint and existing_record(job.out).get("started_from")
@@ -106,10 +104,10 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                 description,
                 progress,
                 checkpoints,
-                lambda: (policy_state(trainer.policy), trainer.state()),
+                lambda: (policy_state(trainer.policy), {**trainer.state(), "callbacks": callbacks.state()}),
                 mirror,
                 agent=trainer.agent,
-                callbacks=() if imported else callbacks,
+                callbacks=() if imported else callbacks.all,
                 capture_policy=lambda: policy_state(trainer.policy),
                 replay_bytes=plan.replay_bytes,
             )
@@ -118,11 +116,6 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
             else:
                 _train(job, plan, trainer, run, devices)
         return RunSummary.read(job.out)
-
-
-def _trainer_of(port: Port, settings: CommonSettings, plan: Plan, devices: Devices) -> Trainer:
-    with sizes.weights_limited(settings, sizes.TO_TRAIN, plan.replay_bytes):
-        return port.trainer(settings, plan, devices)
 
 
 def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -> None:
@@ -154,23 +147,13 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -
             raise Interrupted(run.stop_signal)
 
 
-def _callbacks_of(job: Job) -> list[Callback]:
-    callbacks = [*(part() for part in job.config.settings.callbacks), *job.callbacks]
-    for callback in callbacks:
-        if not isinstance(callback, Callback):
-            raise BadInput(
-                f"A callback must be an instance of a subclass of tf2rl_ports.Callback, not {callback!r}."
-            )
-    return callbacks
-
-
 def _checked_plan(port: Port, job: Job) -> Plan:
     settings = job.config.settings
     plan = port.plan(settings)
     warn_of_unused(job.config, plan)
     warn_of_environment(job.config, port, plan.protocol)
     memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
-    sizes.require_batch(settings, plan.spaces.observation, plan.replay_bytes)
+    sizes.require_room(port, settings, plan)
     replay_seconds()  # A bad value is refused now, and not at the first resume.
     if settings.eval_video:
         require_video(".mp4")

@@ -1,5 +1,7 @@
 """What a run would need, for `show`."""
 
+import dataclasses
+
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.console import size
@@ -18,8 +20,8 @@ def describe_footprint(config: Config) -> list[str]:
         warn_of_unused(config, plan)
         from tf2rl_ports.training import sizes
 
-        with sizes.weights_limited(config.settings, sizes.TO_TRAIN):
-            parameters = port.policy(config.settings, plan.spaces).model.count_params()
+        sizes.require_room(port, config.settings, dataclasses.replace(plan, replay_bytes=0, batch=None))
+        parameters = port.policy(config.settings, plan.spaces).model.count_params()
     weight_bytes = 4 * parameters * plan.weight_copies
     return [
         f"Environment: {plan.protocol['id']}. The policy has {parameters:,} parameters.",

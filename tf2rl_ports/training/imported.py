@@ -9,8 +9,8 @@ import keras
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.named_weights import layer_of, named_weights
 from tf2rl_ports.rl.optimizers import Adam
-from tf2rl_ports.training.contract import Trainer
 from tf2rl_ports.training.tf1 import Converted, some_of
+from tf2rl_ports.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Imported:
             ours[name].assign(value)
         fresh = self._fill_optimizers(trainer, ours)
         trainer.adopt_weights()
-        trainer.schedule.settled = converted.agent_steps
+        trainer.schedule.last_eval_step = converted.agent_steps
         if len(fresh) == sum(weight.trainable for weight in ours.values()):
             optimizer = "The file has no state for this optimizer, so it starts afresh."
         elif fresh:
@@ -62,7 +62,7 @@ class Imported:
         """Returns the names of the trained weights that keep fresh slots."""
         filled = set()
         adam_powers = self.converted.adam_powers
-        for optimizer in trainer.agent.optimizers():
+        for optimizer in trainer.agent.holdings.optimizers():
             for name, saved in self.converted.slots.items():
                 slots = optimizer.slots_of(ours[name])
                 for kind in slots.keys() & saved.keys():

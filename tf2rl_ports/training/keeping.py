@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.loops.base import EvaluationSchedule
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl import weights
@@ -15,7 +16,6 @@ from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.run.history import Kept
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
-from tf2rl_ports.training.schedule import EvaluationSchedule
 
 logger = logging.getLogger(__name__)
 

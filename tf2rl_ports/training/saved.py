@@ -65,10 +65,13 @@ class SavedPolicy:
         port = get_port(self.port)
         from tf2rl_ports.rl import weights
         from tf2rl_ports.training import sizes
+        from tf2rl_ports.training.contract import Plan
 
         choose_devices()
-        with config.in_gin(), sizes.weights_limited(config.settings, sizes.TO_PLAY):
-            policy = port.policy(config.settings, Spaces.from_state(self.state["spaces"]))
+        spaces = Spaces.from_state(self.state["spaces"])
+        with config.in_gin():
+            sizes.require_room(port, config.settings, Plan(spaces, {}, None))
+            policy = port.policy(config.settings, spaces)
         weights.restore(policy.model.variables, self.state["weights"])
         policy.xla = config.settings.execution == "fast"
         return config, policy

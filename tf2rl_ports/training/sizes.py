@@ -1,95 +1,57 @@
-"""Refuses networks and batches that cannot fit in memory, before they are allocated. It serves every port."""
+"""Refuses networks and batches that cannot fit in memory, before they are allocated."""
 
 import contextlib
 import dataclasses
 import math
 import re
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import keras
+from keras.src.backend.common import global_state
 
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run import memory
+from tf2rl_ports.training.contract import Plan
 
 MAX_NUMBERS_IN_A_WEIGHT = 2**29
 """2 GiB of float32, which is also the most that TensorFlow can put in a graph or a message."""
-TO_TRAIN, TO_PLAY = 4, 2
-"""Copies of each weight: itself, and its gradient and two optimizer slots, or else the values read from a file."""
 
-# The settings whose product is the rows of one update.
-_BATCH_SETTINGS = (("batch_size",), ("chunk_size",), ("t_max", "n_threads"))
 _BYTES_PER_OBSERVED_NUMBER = 10  # This observation and the next, each as bytes and as floats.
 _BYTES_PER_ACTIVATION = 12  # Before the activation function, after it, and its gradient.
-_UNCHECKED_BYTES = 2**24
-_building = threading.RLock()
 
 
-@contextlib.contextmanager
-def weights_limited(settings: CommonSettings, copies: int, reserved_bytes: int = 0) -> Iterator[None]:
-    """Within this, a Keras layer gets a weight only if there is room for it, whoever wrote the network.
-
-    Keras has no hook for that, and building a network first without values would break those that use them.
-    """
-    total, room, refusal = 0, 0, None
-    builder, to_lower = threading.get_ident(), _width_settings(settings)
-
-    def check(layer: keras.Layer, shape: Any) -> None:
-        nonlocal total, room
-        numbers = math.prod(int(size) for size in shape or ())
-        total += 4 * numbers * copies
-        if numbers > MAX_NUMBERS_IN_A_WEIGHT:
+def require_room(port: Any, settings: CommonSettings, plan: Plan) -> None:
+    """Call before Keras is seeded, since it builds the port's network once."""
+    model, stored = _outline(port, settings, plan), " and the stored transitions" if plan.replay_bytes else ""
+    if model:
+        to_lower = _width_settings(settings)
+        largest = max(model.weights, key=lambda weight: math.prod(weight.shape), default=None)
+        if largest is not None and math.prod(largest.shape) > MAX_NUMBERS_IN_A_WEIGHT:
             raise BadInput(
-                f"The layer {layer.name} would have {' x '.join(f'{size:,}' for size in shape)} weights, and the "
+                f"{largest.path} would have {' x '.join(f'{size:,}' for size in largest.shape)} weights, and the "
                 f"limit is {MAX_NUMBERS_IN_A_WEIGHT:,} in one array. Lower {to_lower}."
             )
-        if total > _UNCHECKED_BYTES:
-            room = room or memory.available_bytes()
-            if total + reserved_bytes > room:
-                replay = " and the stored transitions" if reserved_bytes else ""
-                what = f"The networks up to the layer {layer.name}{replay}"
-                raise memory.shortage(total + reserved_bytes, room, what, to_lower)
-
-    def checked_add_weight(layer: keras.Layer, *arguments: Any, **options: Any) -> Any:
-        nonlocal refusal
-        shape = arguments[0] if arguments else options.get("shape")
-        if threading.get_ident() == builder and not isinstance(shape, str):
-            try:
-                check(layer, shape)
-            except BadInput as error:
-                refusal = BadInput(str(error))
-                raise
-        return add_weight(layer, *arguments, **options)
-
-    with _building:
-        add_weight = keras.Layer.add_weight
-        keras.Layer.add_weight = checked_add_weight
-        try:
-            yield
-        except Exception:
-            if refusal:  # Keras and gin wrap an error in their own words on its way out.
-                raise refusal from None
-            raise
-        finally:
-            keras.Layer.add_weight = add_weight
+        # One more copy than a checkpoint holds, for the gradients.
+        weight_bytes = 4 * sum(math.prod(each.shape) for each in model.weights) * (plan.weight_copies + 1)
+        memory.require(weight_bytes + plan.replay_bytes, f"The networks{stored}", to_lower)
+    if plan.batch:
+        rows, to_lower = plan.batch
+        row_bytes = _BYTES_PER_OBSERVED_NUMBER * _numbers_in(plan.spaces.observation)
+        row_bytes += _BYTES_PER_ACTIVATION * _activations(model) if model else 0
+        memory.require(rows * row_bytes + plan.replay_bytes, f"A batch of {rows:,}{stored}", to_lower)
 
 
-def require_batch(
-    settings: CommonSettings, observation: gym.Space, reserved_bytes: int, model: keras.Model | None = None
-) -> None:
-    """Without `model` it counts the observations alone, which can be done before anything is built."""
-    for names in _BATCH_SETTINGS:
-        if all(isinstance(getattr(settings, name, None), int) for name in names):
-            rows = math.prod(getattr(settings, name) for name in names)
-            row_bytes = _BYTES_PER_OBSERVED_NUMBER * _numbers_in(observation)
-            row_bytes += _BYTES_PER_ACTIVATION * _activations(model) if model else 0
-            replay = " and the stored transitions" if reserved_bytes else ""
-            memory.require(
-                rows * row_bytes + reserved_bytes, f"A batch of {rows:,}{replay}", " or ".join(names)
-            )
+def _outline(port: Any, settings: CommonSettings, plan: Plan) -> keras.Model | None:
+    """The network, whose weights have shapes and no values. None if it cannot be built so: the real build tells why."""
+    try:
+        with contextlib.suppress(Exception), keras.StatelessScope(initialize_variables=False):
+            return port.network(settings, plan.spaces)
+        return None
+    finally:
+        # Or Keras would allocate them at the end of its next stateless scope.
+        global_state.set_global_attribute("uninitialized_variables", [])
 
 
 def _numbers_in(space: gym.Space) -> int:

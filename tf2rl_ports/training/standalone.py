@@ -11,7 +11,7 @@ from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.registry import port_of
 
 if TYPE_CHECKING:
-    from tf2rl_ports.training.agent import Agent
+    from tf2rl_ports.agents.base import Agent
 
 
 def make_agent(
@@ -34,16 +34,17 @@ def make_agent(
 
     from tf2rl_ports.compute.devices import Devices
     from tf2rl_ports.training import sizes
+    from tf2rl_ports.training.contract import Plan
     from tf2rl_ports.training.warm_start import WarmStart
 
     where = Devices(devices, first_gpu=settings.gpu_id or 0)
     with config.in_gin(), where.as_default():
         spaces = port.plan(settings).spaces if env is None else port.spaces_for(settings, env)
+        sizes.require_room(port, settings, Plan(spaces, {}, None))
         start = WarmStart.read(settings)
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
-        with sizes.weights_limited(settings, sizes.TO_TRAIN):
-            built = port.make_agent(settings, spaces, where)
+        built = port.make_agent(settings, spaces, where)
         if start:
-            start.give_to(built.named_networks(), spaces)
+            start.give_to(built.holdings.trained_networks(), spaces)
             built.reset_targets()
         return built

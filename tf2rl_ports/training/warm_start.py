@@ -17,11 +17,13 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import differences, sample_observations
 from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
 from tf2rl_ports.run.checkpoints import Checkpoint
-from tf2rl_ports.training.contract import Trainer
 from tf2rl_ports.training.environment import network_spaces
+from tf2rl_ports.training.gym_port import GymPort
 from tf2rl_ports.training.job import Job
+from tf2rl_ports.training.old_states import stored_agent
 from tf2rl_ports.training.registry import get_port
 from tf2rl_ports.training.saved import IMPORTED, find_policy
+from tf2rl_ports.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -59,19 +61,18 @@ class WarmStart:
             )
         saved = find_policy(source, settings.init_checkpoint)
         config, policy = saved.build()
-        networks = {"": policy.model}
-        if saved.checkpoint:
+        networks, port = {"": policy.model}, get_port(saved.port)
+        stored = stored_agent(saved.checkpoint.read("state")) if saved.checkpoint else {}
+        if stored and isinstance(port, GymPort):
             with config.in_gin():
-                networks |= get_port(saved.port).further_networks(
-                    config.settings, policy.spaces, saved.checkpoint
-                )
+                source_agent = port.stock_agent(config.settings, policy.spaces)
+            networks = {**source_agent.holdings.with_networks_of(stored), **networks}
         names = {name: settings.name_for_weight(name, config.settings) for name in named_weights(networks)}
         ours = vars(settings)
         others = {
             name: value for name, value in vars(config.settings).items() if ours.get(name, value) != value
         }
-        state = saved.checkpoint.read("state") if saved.checkpoint and config.settings.agent else {}
-        added = state.get("agent_rest", {}).get("added", {})
+        added = stored.get("added", {})
         spaces = network_spaces(policy.spaces)
         return cls(source, saved.port, saved.agent_steps, networks, spaces, names, others, added)
 

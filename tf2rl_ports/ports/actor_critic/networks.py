@@ -5,26 +5,21 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tf2rl_ports.envs import CATCH
 from tf2rl_ports.envs.reading import Observed, Reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.ports.actor_critic.layers import (
     GLPQ,
     LPQ,
     LocalWeightSharing,
-    Memory,
-    WithLogDeviations,
     glpq_temperature,
 )
 from tf2rl_ports.ports.actor_critic.models import Architecture
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings
 from tf2rl_ports.rl import layers
-from tf2rl_ports.rl.distributions import Distribution, Gaussian, Softmax, distribution_for
+from tf2rl_ports.rl.heads import WithLogDeviations, with_memory
 
 Stage = Sequence[keras.Layer]
 
@@ -45,55 +40,10 @@ def build_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
     else:
         actor = _tower(settings, features, "actor")
         critic = actor if settings.lstm_units else _tower(settings, features, "critic")
-    inputs, memory = observation, []
-    if units := settings.lstm_units:
-        inputs = [observation, keras.Input((2 * units,), name="memory"), keras.Input((), name="first")]
-        actor, *memory = Memory(units, name="lstm")(actor, *inputs[1:])
-        critic = actor
+    inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
+    critic = actor if memory else critic
     policy, value = _policy_head(settings, spaces, actor.shape[-1]), _dense(critic.shape[-1], 1, "value")
     return keras.Model(inputs, (_through(policy, actor), value(critic), *memory))
-
-
-def memory_size(model: keras.Model) -> int:
-    """The width of a recurrent network's state, and 0 for any other."""
-    inputs = model.inputs if isinstance(model, keras.Function) else []
-    return inputs[1].shape[-1] if len(inputs) == 3 else 0
-
-
-def one_step(model: keras.Model, observations: tf.Tensor, memory: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
-    """For one observation of each of E environments: the policy's parameters, the values [E], and the next memory."""
-    if memory_size(model):
-        policy, values, memory = model([observations, memory, tf.zeros_like(memory[:, 0])])
-    else:
-        policy, values = model(observations)
-    return policy, values[:, 0], memory
-
-
-def distribution_of(model: keras.Model, spaces: Spaces | None) -> Distribution:
-    """For an agent that is built by hand. Checks that the model's outputs suit it."""
-    distribution = distribution_for(spaces.action) if spaces else None
-    if not isinstance(model, keras.Function):
-        if distribution is None:
-            raise ValueError(
-                "The outputs of a subclassed model are unknown: give `spaces` or `distribution`."
-            )
-        return distribution
-    widths = [output.shape[-1] for output in model.outputs]
-    distribution = distribution or Softmax(widths[0])
-    wanted = [distribution.width * (2 if isinstance(distribution, Gaussian) else 1), 1]
-    if widths != wanted + [memory_size(model)] * bool(memory_size(model)):
-        raise ValueError(
-            f"The model must give the policy's parameters and a value, of widths {wanted}, not {widths}. "
-            "The parameters are logits, or for Box actions the means and then the log deviations."
-        )
-    return distribution
-
-
-def policy_of(model: keras.Model, settings: ActorCriticSettings, spaces: Spaces) -> Policy:
-    rule = distribution_for(spaces.action, settings.likelihood)
-    if size := memory_size(model):
-        return RecurrentPolicy(model, spaces, rule, lambda *given: one_step(model, *given)[::2], size)
-    return Policy(model, spaces, rule, lambda observations: model(observations)[0])
 
 
 def pixel_scaling(settings: ActorCriticSettings) -> keras.Layer:

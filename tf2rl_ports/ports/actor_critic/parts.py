@@ -5,13 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf2rl_ports.agents.actor_critic import elementwise
 from tf2rl_ports.rl.optimizers import Optimizer, RMSProp, clip_by_global_norm
 from tf2rl_ports.training.optimizer_parts import adam, keras_optimizer
-
-
-def elementwise(values: tf.Tensor, returns: tf.Tensor, all_returns: tf.Tensor) -> tf.Tensor:
-    """`(G[i] - V[i])^2`. values, returns: [b], one device's share. all_returns: [B], the whole batch's."""
-    return tf.square(returns - values)
 
 
 def pairwise(values: tf.Tensor, returns: tf.Tensor, all_returns: tf.Tensor) -> tf.Tensor:

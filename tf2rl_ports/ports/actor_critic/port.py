@@ -1,91 +1,94 @@
-"""A3C and PAAC behind the ports' contract."""
+"""Builds the agent and the loop of A3C and of PAAC from their settings."""
 
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, TypeVar
 
 import gymnasium as gym
-import tensorflow as tf
+import keras
 
+from tf2rl_ports.agents.actor_critic import ActorCritic
 from tf2rl_ports.compute.devices import Devices
+from tf2rl_ports.envs import CATCH
+from tf2rl_ports.envs.rewards import RewardClip
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.envs.vector import Players
+from tf2rl_ports.loops.asynchronous import thread_agents
+from tf2rl_ports.loops.collector import Collector, ReturnRule
 from tf2rl_ports.ports.actor_critic import tf1
-from tf2rl_ports.ports.actor_critic.a3c import A3CTrainer
-from tf2rl_ports.ports.actor_critic.agent import ActorCritic
-from tf2rl_ports.ports.actor_critic.groups import group_size
-from tf2rl_ports.ports.actor_critic.networks import build_network, policy_of
-from tf2rl_ports.ports.actor_critic.paac import PAACTrainer
+from tf2rl_ports.ports.actor_critic.loop import A3CLoop, PAACLoop
+from tf2rl_ports.ports.actor_critic.networks import build_network
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings, PAACSettings
-from tf2rl_ports.ports.actor_critic.trainer import S
 from tf2rl_ports.ports.actor_critic.window import require_window
 from tf2rl_ports.rl.distributions import distribution_for
-from tf2rl_ports.run import memory
-from tf2rl_ports.training.contract import Plan, Port, Trainer, build_agent, tricks_apply
+from tf2rl_ports.rl.seeds import derived_seed, stream
+from tf2rl_ports.training.contract import Plan
+from tf2rl_ports.training.gym_port import OnPolicyPort
 from tf2rl_ports.training.optimizer_parts import build_optimizer
 from tf2rl_ports.training.tf1 import Converted
+from tf2rl_ports.training.trainer import Trainer
 
-_BYTES_PER_OBSERVED_NUMBER = 24
-"""A rollout's observations as floats, with the activations and their gradients, for the origin's network."""
+S = TypeVar("S", bound=ActorCriticSettings)
 
 
-class ActorCriticPort(Port[S]):
-    name: ClassVar[str]
+class ActorCriticPort(OnPolicyPort[S]):
+    agent_type, weight_copies, rollout_settings = ActorCritic, 2, ("t_max", "n_threads")
 
-    def make_env(self, settings: S, *, render: bool = False) -> gym.Env:
-        return settings.env_recipe(render=render)
+    def network(self, settings: S, spaces: Spaces) -> keras.Model:
+        return build_network(settings, spaces)
 
-    def plan(self, settings: S) -> Plan:
-        spaces, protocol = self.probe(settings)
-        spaces.require(self.name, discrete=True, continuous=True, multiple=True)
-        needed = (
-            _BYTES_PER_OBSERVED_NUMBER * settings.n_threads * settings.t_max * spaces.observation.low.size
+    def create_agent(
+        self, settings: S, spaces: Spaces, model: keras.Model, make: Callable[..., ActorCritic]
+    ) -> ActorCritic:
+        return make(
+            model,
+            build_optimizer(settings.optimizer, model, settings),
+            distribution=distribution_for(spaces.action, settings.likelihood),
+            entropy_beta=settings.entropy_beta,
+            value_loss=settings.value_loss,
+            value_weight=settings.value_weight,
+            loss_scale=settings.loss_scale,
+            reduction=settings.reduction,
+            learning_rate=settings.lr,
+            clip=lambda gradients: settings.clipping(gradients, settings.clip_norm),
+            rows_vary=isinstance(self, A3C),
         )
-        memory.require(needed, "A rollout", f"{self.name}.t_max or {self.name}.n_threads")
-        return Plan(spaces, protocol, settings.T_max, weight_copies=2)
 
-    def policy(self, settings: S, spaces: Spaces) -> Policy:
-        return policy_of(build_network(settings, spaces), settings, spaces)
+    def env_factory(self, settings: S) -> Callable[..., gym.Env]:
+        pipeline, shape, depth = settings.atari, (settings.im_h, settings.im_w), settings.stacked_frames
+        of_catch = {
+            "frame_shape": shape,
+            "stacked_frames": depth,
+            "stale_frames": settings.catch_stale_frames,
+        }
+        return functools.partial(
+            super().env_factory(settings),
+            atari=lambda game: pipeline(game, shape, depth),
+            options=of_catch if settings.env == CATCH else None,
+        )
+
+    def return_rule(self, settings: S, protocol: Mapping[str, Any]) -> ReturnRule:
+        rule = super().return_rule(settings, protocol)
+        clip = RewardClip(None if rule.normalizer else settings.reward_limit)
+        return dataclasses.replace(rule, clip=clip, scale=settings.reward_scale)
 
     def read_tf1(self, path: Path, settings: S) -> Converted:
-        return tf1.convert(path, settings, self.name)
-
-    def spaces_for(self, settings: S, env: gym.Env) -> Spaces:
-        spaces = super().spaces_for(settings, env)
-        spaces.require(self.name, discrete=True, continuous=True, multiple=True)
-        return spaces
-
-    def make_agent(self, settings: S, spaces: Spaces, devices: Devices) -> ActorCritic:
-        with devices.scope():
-            model = build_network(settings, spaces)
-            return build_agent(
-                ActorCritic,
-                settings,
-                model,
-                build_optimizer(settings.optimizer, model, settings),
-                distribution=distribution_for(spaces.action, settings.likelihood),
-                entropy_beta=settings.entropy_beta,
-                value_loss=settings.value_loss,
-                value_weight=settings.value_weight,
-                loss_scale=settings.loss_scale,
-                reduction=settings.reduction,
-                learning_rate=settings.lr,
-                clip=lambda gradients: settings.clipping(gradients, settings.clip_norm),
-                rows_vary=self.name == "a3c",
-                spaces=spaces,
-                devices=devices,
-            )
+        return tf1.convert(path, settings, self.owner)
 
 
 class A3C(ActorCriticPort[ActorCriticSettings]):
-    name = "a3c"
+    """The shared weights lie on the first device, and the threads take the devices in turn."""
+
     settings_type = ActorCriticSettings
 
     def keeps_cores_busy(self, settings: ActorCriticSettings) -> bool:
-        return tricks_apply(settings) and group_size(settings) > 1
+        return settings.execution == "fast" and settings.n_threads > 1
 
     def make_agent(self, settings: ActorCriticSettings, spaces: Spaces, devices: Devices) -> ActorCritic:
-        with tf.device(devices.names[0]):
+        with devices.alone(0).as_default():
             return super().make_agent(settings, spaces, devices.alone(0))
 
     def trainer(
@@ -93,17 +96,15 @@ class A3C(ActorCriticPort[ActorCriticSettings]):
     ) -> Trainer[ActorCriticSettings]:
         if settings.render:
             require_window()
-        return A3CTrainer(self, settings, plan, devices)
+        agent, counting = self.make_agent(settings, plan.spaces, devices), threading.Lock()
+        agent.usual_rows, rule, collectors = settings.t_max, self.return_rule(settings, plan.protocol), []
+        make_env = functools.partial(self.make_env, settings, render=settings.render)
+        for index, own in enumerate(thread_agents(agent, devices, settings.n_threads)):
+            player = Players(make_env, [derived_seed(settings.seed, "environment", index)])
+            rng = stream(settings.seed, "explore", index)
+            collectors.append(Collector(own, player, settings.t_max, rule, rng, index, counting))
+        return Trainer(self, settings, A3CLoop(settings, agent, collectors))
 
 
 class PAAC(ActorCriticPort[PAACSettings]):
-    name = "paac"
-    settings_type = PAACSettings
-
-    def trainer(self, settings: PAACSettings, plan: Plan, devices: Devices) -> Trainer[PAACSettings]:
-        devices.require_rows(settings.n_threads * settings.t_max, "paac.t_max or paac.n_threads")
-        if settings.lstm_units and settings.n_threads % len(devices):
-            raise BadInput(
-                f"With an LSTM each device takes whole environments: make paac.n_threads a multiple of {len(devices)}."
-            )
-        return PAACTrainer(self, settings, plan, self.make_agent(settings, plan.spaces, devices))
+    settings_type, loop_type = PAACSettings, PAACLoop

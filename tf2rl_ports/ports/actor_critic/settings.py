@@ -15,7 +15,6 @@ from tf2rl_ports.ports.actor_critic.frames import PIPELINES
 from tf2rl_ports.ports.actor_critic.layers import Distance
 from tf2rl_ports.ports.actor_critic.models import MODELS
 from tf2rl_ports.ports.actor_critic.parts import CLIPPINGS, OPTIMIZERS, VALUE_LOSSES, adam
-from tf2rl_ports.ports.actor_critic.recipe import EnvRecipe
 from tf2rl_ports.quantities import (
     Count,
     Decay,
@@ -191,12 +190,19 @@ class ActorCriticSettings(EnvSettings):
             return 1.0 if all(self.plays_atari) else None
         return self.reward_clip
 
-    @property
-    def env_recipe(self) -> EnvRecipe:
-        frames = ((self.im_h, self.im_w), self.stacked_frames, self.catch_stale_frames)
-        return EnvRecipe(
-            self.env, self.atari, self.wrappers, *frames, self.max_episode_steps, self.env_handling
-        )
+    def learning_rate_at(self, agent_steps: int) -> float:
+        """By the origin's T, which starts at 1. Without a floor, the last few updates go backwards."""
+        rate = self.lr * (1 - (agent_steps + 1) / self.T_max)
+        return rate if self.min_lr is None else max(rate, self.min_lr)
+
+    def is_finished_at(self, agent_steps: int) -> bool:
+        return agent_steps + 1 >= self.T_max
+
+    # The on-policy loop's names for the origin's.
+    epochs = minibatches = 1
+    num_envs = property(lambda self: self.n_threads)
+    rollout_steps = property(lambda self: self.t_max)
+    total_steps = property(lambda self: self.T_max)
 
 
 @dataclass(frozen=True, kw_only=True)

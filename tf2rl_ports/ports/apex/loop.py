@@ -7,11 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.errors import require_finite
+from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.ports.apex.actor_env import ActorEnv
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.messages import Connection, Delivery, WeightVector
 from tf2rl_ports.ports.apex.prefetch import Prefetcher
 from tf2rl_ports.ports.apex.settings import ApexSettings
@@ -42,7 +43,7 @@ class Actor:
 
     def choose(self, env: ActorEnv) -> int:
         self.agent.epsilon, self.agent.previous_action = env.epsilon, env.previous_action
-        return int(self.agent.explore(env.player.observation, env.rng))
+        return int(own_action(self.agent, env.player.observation, env.rng))
 
     def q_values(self, envs: Sequence[ActorEnv]) -> Iterable[np.ndarray]:
         for env in envs:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.ports.apex.transitions import Rows
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.packing import from_plain, to_plain
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes
-from tf2rl_ports.training.agent import Agent
 
 Message = dict[str, Any]
 
@@ -157,7 +157,7 @@ class WeightVector:
     """All that an agent acts with, end to end as float32. Counters and random states stay behind."""
 
     def __init__(self, agent: Agent) -> None:
-        variables = map(weights.backing, agent.acting_variables())
+        variables = map(weights.backing, agent.holdings.acting_variables())
         self._variables = [each for each in variables if each.dtype.is_floating]
         self._execute = agent.execute
 

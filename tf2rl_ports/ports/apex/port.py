@@ -13,17 +13,16 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.policy.several_games import SeveralGames
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.cluster import roles
 from tf2rl_ports.ports.apex.cluster.actor_process import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
-from tf2rl_ports.ports.apex.fast import FastApeX
 from tf2rl_ports.ports.apex.games import Survey, actors_env, first_actors, survey
 from tf2rl_ports.ports.apex.networks import policy_of, q_network
 from tf2rl_ports.ports.apex.origins_config import read_origins_config
@@ -36,9 +35,10 @@ from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.folder import RunSummary
-from tf2rl_ports.training.contract import Plan, Port, Trainer, build_agent, tricks_apply
+from tf2rl_ports.training.contract import Plan, Port, build_agent
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
+from tf2rl_ports.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class ApexPort(Port[ApexSettings]):
             model, target = q_network(settings, spaces), q_network(settings, spaces)
             weights.blend_into(target, model)
             return build_agent(
-                FastApeX if tricks_apply(settings) else ApeX,
+                ApeX,
                 settings,
                 model,
                 build_optimizer(settings.optimizer, model),

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from tf2rl_ports.ports.apex.batches import Batch
 from tf2rl_ports.rl.prioritised_replay import PrioritisedReplay, Sample
+from tf2rl_ports.rl.transitions import WeightedTransitions
 
 
 class Prefetcher:
@@ -17,14 +17,16 @@ class Prefetcher:
         self,
         replay: PrioritisedReplay,
         draw: Callable[[], Sample],
-        unpack: Callable[[Sample], Batch],
+        unpack: Callable[[Sample], WeightedTransitions],
         depth: int,
     ) -> None:
         self._replay, self._draw, self._unpack, self._depth = replay, draw, unpack, depth
         self._threads = ThreadPoolExecutor(max(depth, 1), "prefetch")
-        self._coming: collections.deque[tuple[np.ndarray, int, Future[Batch]]] = collections.deque()
+        self._coming: collections.deque[tuple[np.ndarray, int, Future[WeightedTransitions]]] = (
+            collections.deque()
+        )
 
-    def next(self) -> tuple[np.ndarray, int, Batch]:
+    def next(self) -> tuple[np.ndarray, int, WeightedTransitions]:
         """The slots, how many rows the replay had been given when they were drawn, and their batch."""
         if not self._depth:
             sample = self._draw()

@@ -5,11 +5,12 @@ import functools
 import re
 import time
 
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.envs.player import Game
 from tf2rl_ports.envs.rewards import RewardClip, RewardNormalizer
 from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.loops.base import EvaluationSchedule
 from tf2rl_ports.policy.evaluation import Evaluation
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.cluster.roles import Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source
 from tf2rl_ports.ports.apex.cluster.supervisor import LocalSupervisor, Supervisor
@@ -24,8 +25,8 @@ from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.rl.prioritised_replay import Prioritisation, PrioritisedReplay
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
-from tf2rl_ports.training.contract import Plan, Port, Trainer
-from tf2rl_ports.training.schedule import EvaluationSchedule
+from tf2rl_ports.training.contract import Plan, Port
+from tf2rl_ports.training.trainer import Trainer
 
 _IDLE_SECONDS = 0.05
 _TAGS = {"loss": "data/loss", "seconds": "data/time", "td_error": "data/td_error"}
@@ -104,7 +105,7 @@ class ApexTrainer(Trainer[ApexSettings]):
             "replay_rng": self.learner.rng.bit_generator.state,
             "games": sorted(self._games.items()),
             "updates_owed": self.learner.updates_owed,
-            "evaluated_at": self.schedule.settled,
+            "evaluated_at": self.schedule.last_eval_step,
             **agent,
             **({"reward_normalizer": self.learner.normalizer.state()} if self.learner.normalizer else {}),
         }

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.apex.batches import Batch, shown
 from tf2rl_ports.quantities import Count, PositiveCount
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes
 from tf2rl_ports.rl.returns import n_step_returns
+from tf2rl_ports.rl.transitions import AgentActions, WeightedTransitions
 
 
 class Step(NamedTuple):
@@ -45,13 +45,16 @@ class Rows(NamedTuple):
     last_action: np.ndarray
     """The action that led to `next_state`."""
 
-    def batch(self, packer: Packer, importance: np.ndarray | None = None) -> Batch:
+    def batch(self, packer: Packer, importance: np.ndarray | None = None) -> WeightedTransitions:
         state, next_state = packer.unpack(self.state, self.next_state)
-        observation, next_observation = (
-            shown(state, self.previous_action),
-            shown(next_state, self.last_action),
+        return WeightedTransitions(
+            {"observation": state, "previous_action": self.previous_action},
+            self.action.view(AgentActions),
+            self.reward,
+            {"observation": next_state, "previous_action": self.last_action},
+            self.discount,
+            np.ones(len(state), np.float32) if importance is None else importance,
         )
-        return Batch(observation, self.action, self.reward, next_observation, self.discount, importance)
 
 
 def column_types(packer: Packer) -> ColumnTypes:

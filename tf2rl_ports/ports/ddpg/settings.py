@@ -1,24 +1,23 @@
 """Everything that binds as `ddpg.<name>`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
-from tf2rl_ports.config import EnvName, Part, choice, choices, used_only
-from tf2rl_ports.envs.wrappers import WRAPPERS
+from tf2rl_ports.config import EnvName, Part, choice, used_only
+from tf2rl_ports.loops.settings import OffPolicySettings
 from tf2rl_ports.ports.ddpg.noise import PROCESSES
 from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, NonNegative, Positive, Width
-from tf2rl_ports.training.off_policy_settings import OffPolicySettings
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 
 @dataclass(frozen=True, kw_only=True)
 class DDPGSettings(OffPolicySettings):
+    other_owners: ClassVar[tuple[str, ...]] = ("train_eval",)
+
     seed: Count = 123
 
     env_name: EnvName = "Pendulum-v1"
     """The environment, which must have bounded continuous actions."""
-    wrappers: tuple[Part, ...] = choices(WRAPPERS)
-    """Wrappers around the environment, the innermost first."""
 
     random_process: Part = choice(PROCESSES, "ou")
     """The exploration noise that is added to the actor's action."""

@@ -7,12 +7,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, used_only
-from tf2rl_ports.envs.playfield import playfield_atari
-from tf2rl_ports.envs.stages import deepmind_atari
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.loops.settings import ATARI_PIPELINES, OffPolicySettings
 from tf2rl_ports.ports.dqn.parts import LOSSES, OPTIMIZERS, WRAPPERS, adam, positional_adam
 from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, Positive, PositiveCount, Width
-from tf2rl_ports.training.off_policy_settings import OffPolicySettings
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 _OriginsCartPole = BeforeValidator(lambda name: "CartPole-v0" if str(name).lower() == "cartpole" else name)
@@ -21,6 +18,7 @@ _QuotedNone = BeforeValidator(lambda value: None if value == "None" else value)
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(OffPolicySettings):
+    other_owners: ClassVar[tuple[str, ...]] = ("train_eval",)
     aliases: ClassVar[Mapping[str, str | None]] = {
         # The origin passes `centered` by position, where TF1 takes it for `use_locking`.
         "train_eval.centered": None,
@@ -34,17 +32,13 @@ class DQNSettings(OffPolicySettings):
 
     env_name: Annotated[EnvName, _OriginsCartPole] = "CartPole-v1"
     """The environment; a bare `cartpole` is `CartPole-v0`, as in the origin."""
-    atari: Part = choice(
-        {"deepmind_atari": deepmind_atari, "playfield_atari": playfield_atari}, "deepmind_atari"
-    )
+    atari: Part = choice(ATARI_PIPELINES, "deepmind_atari")
     """The pipeline that an Atari game goes through."""
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
-    """Wrappers around the environment, the innermost first."""
 
     loop: Annotated[Literal["steps", "episodic"], Fault("episodic")] = "steps"
     """Whether updates follow steps, or there is one at each episode's end, as in the origin's older program."""
     train_freq: PositiveCount = 2
-    """Agent steps between updates."""
     sync_freq: PositiveCount = 250
     """Agent steps between syncs of the target network."""
     sync_probability: Fraction = 0.5
@@ -111,15 +105,12 @@ class DQNSettings(OffPolicySettings):
     centered: bool = False
     """Whether RMSProp subtracts the square of the mean gradient."""
 
-    def __post_init__(self) -> None:
-        if self.dueling and self.network:
-            raise BadInput("dqn.dueling applies to the built-in networks. With dqn.network, set it to False.")
-
     def unused(self) -> dict[str, str]:
         optimizer, soft = self.optimizer.function, self.update_hard_or_soft == "soft"
         # An optimizer of the user's is handed these settings, and may read any.
         constants = optimizer not in (adam, keras_optimizer)
         built_in = (
+            "dueling",
             "network_type",
             "hidden_units",
             "conv_filters",

@@ -1,10 +1,10 @@
 """An update's metrics under the origin's TensorBoard tags. A subclass's further metrics keep their names."""
 
-from tf2rl_ports.ports.dqn.agent import DQN
+from tf2rl_ports.agents.dqn import DQN
 from tf2rl_ports.run.run import Run
 
 _TAGS = {"td_target": "agent/mean_td_target", "q": "agent/mean_q_t", "next_q": "agent/mean_q_tp1"}
-_STOCK = {"loss", "td_loss", *_TAGS}
+_STOCK = {"loss", "td_loss", "td_error", *_TAGS}
 
 
 def log_update(run: Run, metrics: dict[str, float], epsilon: float) -> None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
-from tf2rl_ports.ports.mpi_pg.batches import Steps
-from tf2rl_ports.training.agent import Metrics
+from tf2rl_ports.agents.base import Metrics
+from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.rl.episode_steps import Steps
 
 
 class FilledSteps(NamedTuple):
@@ -35,10 +35,10 @@ class FastPolicyGradient(PolicyGradient):
             return super().sums_over(chunk)
         columns = (*chunk, np.ones(len(chunk.action), np.float32))
         # A few sizes are enough to waste little, since an epoch's chunks are all over half full or alone.
-        unit = self.chunk_size if self.xla_suits else -(-self.chunk_size // 8)
+        unit = self.chunk_size if self.use_xla else -(-self.chunk_size // 8)
         size = max(-(-len(chunk.action) // unit) * unit, len(self.devices))
         filled = FilledSteps(*(_filled(column, size) for column in columns))
-        return self.execute(self._sums, filled, xla=self.xla_suits, any_rows=not self.xla_suits)
+        return self.execute(self._sums, filled, xla=self.use_xla, any_rows=not self.use_xla)
 
     def loss(self, batch: Any) -> tuple[tf.Tensor, Metrics]:
         losses, metrics = super().loss(batch)

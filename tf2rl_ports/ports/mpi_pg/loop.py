@@ -8,21 +8,23 @@ from collections.abc import Callable, Mapping
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.rewards import RewardNormalizer
+from tf2rl_ports.loops.base import EvaluationSchedule
+from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
-from tf2rl_ports.ports.mpi_pg.batches import Episode, Steps, joined
 from tf2rl_ports.ports.mpi_pg.mpi import ranks
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
-from tf2rl_ports.ports.mpi_pg.tags import EpochLog
+from tf2rl_ports.ports.mpi_pg.tags import Episode, EpochLog
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.episode_steps import Steps, joined
 from tf2rl_ports.rl.seeds import derived_seed, stream
+from tf2rl_ports.rl.transitions import AgentActions
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
-from tf2rl_ports.training.agent import Agent
-from tf2rl_ports.training.contract import Port, Trainer
-from tf2rl_ports.training.schedule import EvaluationSchedule
+from tf2rl_ports.training.contract import Port
+from tf2rl_ports.training.trainer import Trainer
 
 
 class Sampler:
@@ -47,7 +49,7 @@ class Sampler:
         agent, seed, players = self._agent, self._settings.seed, self._players
         agent.reset()
         rng, own_rngs = stream(seed, "actions", epoch), None
-        if (type(agent).act, type(agent).choose) != (Agent.act, PolicyGradient.choose):
+        if agent.overrides("act", "choose", "explore"):
             own_rngs = {index: stream(seed, "actions", epoch, index) for index in players}
         # Every rank draws for all environments, so that the draws do not depend on how many ranks there are.
         logits = np.zeros((self._settings.episodes_per_epoch, agent.distribution.width))
@@ -58,7 +60,7 @@ class Sampler:
             logits[indices], values = agent.logits_and_values(observations)
             drawn = agent.distribution.sample(logits, rng).tolist()
             for index, observation, value in zip(indices, observations, values.tolist(), strict=True):
-                action = agent.explore(observation, own_rngs[index]) if own_rngs else drawn[index]
+                action = own_action(agent, observation, own_rngs[index]) if own_rngs else drawn[index]
                 _, reward, terminated, truncated = players[index].step(action)
                 playing[index].append((observation, action, reward, value))
                 if terminated or truncated:
@@ -100,7 +102,7 @@ class EpochLoop(Trainer[MpiPgSettings]):
                 self.evaluate_if_due(run)
 
     def epoch(self, run: Run, check: Callable[[], None]) -> None:
-        epoch, variables = run.updates + 1, self.agent.acting_variables()
+        epoch, variables = run.updates + 1, self.agent.holdings.acting_variables()
         values, normalizer = weights.values_of(variables), copy.copy(self._normalizer)
         try:
             self._others.broadcast((epoch, values), check)
@@ -109,7 +111,8 @@ class EpochLoop(Trainer[MpiPgSettings]):
             steps = (
                 self._normalized(episodes, normalizer) if normalizer else [each.steps for each in episodes]
             )
-            metrics = self.agent.update(joined(steps))
+            batch = joined(steps)
+            metrics = self.agent.update(batch._replace(action=batch.action.view(AgentActions)))
         except _Stopped:
             weights.restore(variables, values)  # Earlier chunks have moved any batch statistics.
             raise
@@ -151,7 +154,7 @@ class EpochLoop(Trainer[MpiPgSettings]):
             "starts": {str(index): start for index, start in sorted(self._starts.items())},
             "latest_scores": list(self._log.latest_scores),
             **agent,
-            "evaluated_at": self.schedule.settled,
+            "evaluated_at": self.schedule.last_eval_step,
             **({"reward_normalizer": self._normalizer.state()} if self._normalizer else {}),
         }
 
@@ -181,6 +184,6 @@ def play_for(leader: ranks.Leader, sampler: Sampler, agent: PolicyGradient) -> N
     if (starts := leader.receive()) is not None:
         sampler.open(starts, leader.pulse)
         for epoch, values in iter(leader.receive, None):
-            weights.restore(agent.acting_variables(), values)
+            weights.restore(agent.holdings.acting_variables(), values)
             agent.updates = epoch - 1
             leader.send(sampler.play(epoch, leader.pulse))

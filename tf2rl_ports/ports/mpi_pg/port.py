@@ -7,13 +7,12 @@ import gymnasium as gym
 import keras
 import tensorflow as tf
 
+from tf2rl_ports.agents.policy_gradient import PolicyGradient, distribution_of
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.policy.policy import Policy, SampleProbabilities
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
-from tf2rl_ports.ports.mpi_pg.distributions import distribution_of
 from tf2rl_ports.ports.mpi_pg.fast import FastPolicyGradient
 from tf2rl_ports.ports.mpi_pg.loop import EpochLoop
 from tf2rl_ports.ports.mpi_pg.mpi import ranks, roles
@@ -22,9 +21,10 @@ from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import Adam, Optimizer
 from tf2rl_ports.run.folder import RunSummary
-from tf2rl_ports.training.contract import Plan, Port, Trainer, build_agent, tricks_apply
+from tf2rl_ports.training.contract import Plan, Port, build_agent, tricks_apply
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
+from tf2rl_ports.training.trainer import Trainer
 
 
 class MpiPgPort(Port[MpiPgSettings]):

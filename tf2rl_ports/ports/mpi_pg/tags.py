@@ -1,14 +1,29 @@
 """What an epoch adds to `episodes.csv`, to TensorBoard and to the origin's `training.log`."""
 
 import collections
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2rl_ports.ports.mpi_pg.batches import Episode
+from tf2rl_ports.envs.player import Game
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
+from tf2rl_ports.rl.episode_steps import Steps
 from tf2rl_ports.run.run import Run
+from tf2rl_ports.state import State
 
 _TAGS = {"loss": "train/policy_loss", "value_loss": "train/value_loss", "entropy": "train/entropy"}
+
+
+class Episode(NamedTuple):
+    """What a rank sends for each of its environments."""
+
+    env_index: int
+    steps: Steps
+    games: list[Game]
+    next_start: State
+    """The environment, ready for the next epoch."""
+    outcomes: tuple[Any, Any, float] = ((), (), 0.0)
+    """The rewards, the values and the bootstrap, from which rank 0 remakes `steps` if it normalises rewards."""
 
 
 class EpochLog:

@@ -10,16 +10,17 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import tensorflow as tf
 
+from tf2rl_ports.agents import nav_a3c as a3c
+from tf2rl_ports.agents import nav_dqn as dqn
+from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import Watch
 from tf2rl_ports.policy.policy import EpsilonGreedy, Policy, SampleProbabilities
-from tf2rl_ports.ports.navigation.a3c import agent as a3c
 from tf2rl_ports.ports.navigation.a3c import tf1
 from tf2rl_ports.ports.navigation.a3c.loop import A3CWorker
-from tf2rl_ports.ports.navigation.dqn import agent as dqn
 from tf2rl_ports.ports.navigation.dqn.loop import DQNWorker
 from tf2rl_ports.ports.navigation.dqn.memory import Memory
 from tf2rl_ports.ports.navigation.evaluation import NavigationEvaluation, evaluate_tasks
@@ -38,7 +39,6 @@ from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import Optimizer, RMSProp
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.run.folder import RunSummary
-from tf2rl_ports.training.agent import Agent
 from tf2rl_ports.training.contract import Plan, Port, build_agent
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
@@ -54,7 +54,7 @@ class NavigationPort(Port[S]):
     worker_type: ClassVar[type[Worker]]
 
     @abstractmethod
-    def policy_of(self, network: Network, settings: S, spaces: Spaces) -> Policy: ...
+    def policy_on(self, network: Network, settings: S, spaces: Spaces) -> Policy: ...
 
     @abstractmethod
     def agent_options(self, settings: S, network: Network, worker: int | None) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class NavigationPort(Port[S]):
         return train_here(job)
 
     def policy(self, settings: S, spaces: Spaces) -> Policy:
-        return self.policy_of(self._network(settings), settings, spaces)
+        return self.policy_on(self._network(settings), settings, spaces)
 
     def spaces_for(self, settings: S, env: gym.Env) -> Spaces:
         ours, theirs = spaces_of(settings), env.observation_space
@@ -145,7 +145,7 @@ class NavigationPort(Port[S]):
                     own = self._plain_agent(settings, agent, network, task.head, device, index)
             rng = stream(settings.seed, "explore", index)
             workers.append(self.worker_type(*own, player, task.scene, rng, settings))
-        policy = self.policy_of(network, settings, spaces_of(settings))
+        policy = self.policy_on(network, settings, spaces_of(settings))
         return NavigationTrainer(self, settings, agent, policy, workers, tasks)
 
     def evaluate(
@@ -219,7 +219,7 @@ class NavA3CPort(NavigationPort[A3CSettings]):
     outputs: ClassVar[Mapping[str, int]] = {"policy": ACTIONS, "value": 1}
     agent_type, fast_agent_type, worker_type = a3c.NavA3C, FastNavA3C, A3CWorker
 
-    def policy_of(self, network: Network, settings: A3CSettings, spaces: Spaces) -> Policy:
+    def policy_on(self, network: Network, settings: A3CSettings, spaces: Spaces) -> Policy:
         return Policy(network, spaces, SampleProbabilities(), lambda seen: tf.nn.softmax(network(seen)[0]))
 
     def agent_options(self, settings: A3CSettings, network: Network, worker: int | None) -> dict[str, Any]:
@@ -246,7 +246,7 @@ class NavDQNPort(NavigationPort[DQNSettings]):
             weight_copies=2 + workers,
         )
 
-    def policy_of(self, network: Network, settings: DQNSettings, spaces: Spaces) -> Policy:
+    def policy_on(self, network: Network, settings: DQNSettings, spaces: Spaces) -> Policy:
         rule = EpsilonGreedy(1 - settings.eval_greedy_probability)
         return Policy(network, spaces, rule, lambda seen: network(seen)[0])
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
+from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.ports.navigation.networks import Network, variables_of
 from tf2rl_ports.rl.optimizers import Optimizer
-from tf2rl_ports.training.agent import Agent
 
 
 class SharedOptimizer(Optimizer):

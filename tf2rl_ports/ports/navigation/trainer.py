@@ -9,7 +9,10 @@ from statistics import fmean
 
 import numpy as np
 
+from tf2rl_ports.agents.base import Agent
+from tf2rl_ports.agents.holdings import without_weights
 from tf2rl_ports.errors import BadInput, require_finite
+from tf2rl_ports.loops.base import EvaluationSchedule
 from tf2rl_ports.parallel.threads import Threads
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.ports.navigation.tasks import Task
@@ -17,9 +20,9 @@ from tf2rl_ports.ports.navigation.worker import Cycle, S, Worker
 from tf2rl_ports.rl import weights
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
-from tf2rl_ports.training.agent import Agent
-from tf2rl_ports.training.contract import Port, Trainer
-from tf2rl_ports.training.schedule import EvaluationSchedule
+from tf2rl_ports.training.contract import Port
+from tf2rl_ports.training.old_states import upgraded_agent
+from tf2rl_ports.training.trainer import Trainer
 
 _STEPS_PER_LOG = 1000
 
@@ -75,9 +78,9 @@ class NavigationTrainer(Trainer[S]):
             "optimizer": weights.values_of(self.agent.optimizer.slots),
             "workers": [worker.state() for worker in self.workers],
             "scenes": self._scene_prints(),
-            "evaluated_at": self.schedule.settled,
+            "evaluated_at": self.schedule.last_eval_step,
             "waiting": list(self._waiting),
-            "agents": [agent.own_state() for agent in self._agents()],
+            "agents": [without_weights(agent.state()) for agent in self._agents()],
         }
 
     def restore(self, state: State) -> None:
@@ -91,10 +94,10 @@ class NavigationTrainer(Trainer[S]):
         weights.restore(self.agent.optimizer.slots, state["optimizer"])
         for worker, saved in zip(self.workers, state["workers"], strict=True):
             worker.restore(saved)
-        self.schedule.settled = state["evaluated_at"]
+        self.schedule.last_eval_step = state["evaluated_at"]
         self._waiting = collections.deque(state.get("waiting", self._waiting))
         for agent, rest in zip(self._agents(), state.get("agents", ()), strict=False):
-            agent.restore({**agent.state(), **rest})
+            agent.restore(upgraded_agent(rest, agent))
 
     def adopt_weights(self) -> None:
         self.agent.reset_targets()

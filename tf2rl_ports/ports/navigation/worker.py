@@ -7,11 +7,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.envs.player import Game, Player
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
 from tf2rl_ports.ports.navigation.settings import NavigationSettings
 from tf2rl_ports.state import State
-from tf2rl_ports.training.agent import Agent
 
 A = TypeVar("A", bound=Agent)
 S = TypeVar("S", bound=NavigationSettings)

@@ -5,10 +5,10 @@ import logging
 
 import numpy as np
 
+from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.threads import Threads
-from tf2rl_ports.ports.apex.agent import ApeX
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Endpoint
 from tf2rl_ports.ports.apex.fast import actor_type
@@ -24,7 +24,6 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
     spaces = survey(settings).spaces
     agent = port_of(config).make_agent(settings, spaces, Devices())
     assert isinstance(agent, ApeX)
-    agent.in_run = True
     # Compiled now, so that the first step does not look like a hang.
     agent.outputs(np.zeros(spaces.observation.shape, spaces.observation.dtype))
     with contextlib.suppress(RunEnded), contextlib.ExitStack() as opened:

@@ -8,11 +8,11 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Pipe
 
+from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.processes import end_all, spawn
 from tf2rl_ports.parallel.signals import signals_handled_by
-from tf2rl_ports.ports.mpi_pg.agent import PolicyGradient
 from tf2rl_ports.ports.mpi_pg.loop import Sampler, play_for
 from tf2rl_ports.ports.mpi_pg.mpi import links, ranks
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place, players_variables
@@ -83,7 +83,6 @@ def follow(link: links.Link, rank: int) -> None:
             port, settings = port_of(config), config.settings
             agent = port.make_agent(settings, port.probe(settings)[0], Devices())
             assert isinstance(agent, PolicyGradient)
-            agent.in_run = True
             with contextlib.closing(
                 Sampler(settings, rank, lambda: port.make_env(settings), agent)
             ) as sampler:

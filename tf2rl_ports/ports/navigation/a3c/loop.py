@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from tf2rl_ports.ports.navigation.a3c.agent import NavA3C, Rollout
+from tf2rl_ports.agents.nav_a3c import NavA3C, Rollout
+from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.ports.navigation.settings import A3CSettings
 from tf2rl_ports.ports.navigation.worker import Cycle, Worker
 from tf2rl_ports.rl.returns import discounted_returns
@@ -22,7 +23,7 @@ class A3CWorker(Worker[NavA3C, A3CSettings]):
         with self.synchronized():
             while len(rewards) < settings.rollout_length and not (terminated or truncated):
                 observations.append(player.observation)
-                actions.append(agent.explore(player.observation, self.rng))
+                actions.append(own_action(agent, player.observation, self.rng))
                 self.max_value = max(self.max_value, agent.latest_value)
                 _, reward, terminated, truncated = player.step(actions[-1])
                 rewards.append(reward)

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tf2rl_ports.ports.navigation.dqn.agent import NavDQN, WeightedTransitions
+from tf2rl_ports.agents.nav_dqn import NavDQN, WeightedTransitions
+from tf2rl_ports.agents.nav_observations import with_histories
+from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.ports.navigation.dqn.memory import Memory
-from tf2rl_ports.ports.navigation.observations import with_histories
 from tf2rl_ports.ports.navigation.settings import DQNSettings
 from tf2rl_ports.ports.navigation.worker import Cycle, Worker
 from tf2rl_ports.rl import weights
@@ -21,7 +22,7 @@ class DQNWorker(Worker[NavDQN, DQNSettings]):
         with self.synchronized():
             while self.steps - steps_before < settings.rollout_length and not (terminated or truncated):
                 frames = player.info["frames"]
-                action = agent.explore(player.observation, self.rng)
+                action = own_action(agent, player.observation, self.rng)
                 _, reward, terminated, truncated = player.step(action)
                 is_final = terminated or (truncated and not settings.bootstrap_at_cap)
                 self.memory.add(frames, action, reward, player.info["frames"], is_final)

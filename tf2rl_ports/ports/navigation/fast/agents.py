@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_ports.agents.base import Agent, Metrics
+from tf2rl_ports.agents.nav_a3c import NavA3C, Rollout
+from tf2rl_ports.agents.nav_dqn import NavDQN, WeightedTransitions
 from tf2rl_ports.compute.compiled import spec_of
 from tf2rl_ports.envs.player import Player
-from tf2rl_ports.ports.navigation.a3c.agent import NavA3C, Rollout
-from tf2rl_ports.ports.navigation.dqn.agent import NavDQN, WeightedTransitions
 from tf2rl_ports.ports.navigation.fast.gradients import Gradient, clipped_gradient
 from tf2rl_ports.ports.navigation.fast.shared_model import SceneModel
 from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS
-from tf2rl_ports.training.agent import Agent, Metrics
 
 # What a loss finds in the place of a batch's observations.
 _OBSERVATIONS, _NEXT_OBSERVATIONS = object(), object()
@@ -62,7 +62,7 @@ class FastAgent(Agent):
         (means, details), gradient = self._scene.gradient(*arguments)
         self._pending.append(gradient)
         self.latest = {name: values[:rows] for name, values in details.items()}
-        self.count_update()
+        self.count_updates(1)
         return dict(zip(self._scene.metric_names, means.tolist(), strict=True))
 
     def _with_outputs(self, **networks: tuple[object, Any]) -> Any:
@@ -91,7 +91,7 @@ class FastAgent(Agent):
 
 
 class FastNavA3C(FastAgent, NavA3C):
-    def update(self, batch: Rollout) -> dict[str, float]:
+    def update(self, batch: Rollout) -> dict[str, float]:  # type: ignore[override]
         # A short rollout is padded with steps of no weight, so that one compiled shape serves all.
         rows, target = len(batch.action), batch.observation[0]["target"]
         padding = self._rows - rows
@@ -121,7 +121,7 @@ class FastNavDQN(FastAgent, NavDQN):
         super().attach(scene, player, rows, clip_norm)
         self._next_q = scene.compile(self._target_values, [spec_of(scene.stack, rows), scene.stack])
 
-    def update(self, batch: WeightedTransitions) -> dict[str, float]:
+    def update(self, batch: WeightedTransitions) -> dict[str, float]:  # type: ignore[override]
         histories, target = batch.observation["history"], batch.observation["target"][0]
         if not self._pending:  # the updates of one cycle differ only in their weights
             self._cycles_next_q = self._next_q(batch.next_observation["history"], target)

@@ -1,0 +1,165 @@
+"""Plays environments with a stochastic policy, and turns their steps into rollouts."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tf2rl_ports.agents.on_policy import OnPolicyAgent
+from tf2rl_ports.envs.rewards import RewardClip, RewardNormalizer
+from tf2rl_ports.envs.vector import Vector
+from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.rl.returns import lambda_returns
+from tf2rl_ports.rl.rollouts import Rollout
+from tf2rl_ports.rl.transitions import AgentActions
+from tf2rl_ports.run.run import Run
+from tf2rl_ports.state import State
+
+
+@dataclass(frozen=True)
+class ReturnRule:
+    """How a rollout's rewards become the returns that are learnt from."""
+
+    gamma: float
+    gae_lambda: float
+    timeout_is_terminal: bool = False
+    normalizer: RewardNormalizer | None = None
+    clip: RewardClip = field(default_factory=lambda: RewardClip(None))
+    scale: float = 1.0
+
+
+class Collector:
+    """Steps E environments together. One whose episode ends is reset at once, and the rollout goes on.
+
+    A `worker` is one of several threads, with one environment. Its rollout ends with the episode, and it counts
+    its steps under the lock `counting`.
+    """
+
+    def __init__(
+        self,
+        agent: OnPolicyAgent,
+        environments: Vector,
+        length: int,
+        rule: ReturnRule,
+        rng: np.random.Generator,
+        worker: int | None = None,
+        counting: contextlib.AbstractContextManager[Any] | None = None,
+    ) -> None:
+        self.agent, self.environments, self.length, self.rule, self.rng = (
+            agent,
+            environments,
+            length,
+            rule,
+            rng,
+        )
+        self._worker, self._counting = worker, counting or contextlib.nullcontext()
+        self._observations = environments.observations()
+        self.memory = self._first_memory = np.zeros((len(self._observations), agent.memory.size), np.float32)
+        self.steps: list[tuple[Any, ...]] = []
+        """Those of the rollout under way. Between two rollouts there are some only if a signal cut one short."""
+        self._bootstraps: list[tuple[Sequence[int], int, np.ndarray]] = []
+
+    def collect(self, run: Run) -> Rollout | None:
+        """None if a signal came first."""
+        if not self.steps:
+            self._first_memory = self.memory
+        while len(self.steps) < self.length:
+            if run.stop_signal:
+                return None
+            if self._step(run)[0] and self._worker is not None:
+                self.agent.reset()
+                break
+        columns = [np.array(column).swapaxes(0, 1) for column in zip(*self.steps, strict=True)]
+        cut_values = np.zeros(columns[2].shape)
+        for environments, step, values in self._bootstraps:
+            cut_values[environments, step] = values
+        self.steps, self._bootstraps = [], []
+        next_values = self.agent.forward(self._observations, self.memory)[1]
+        return self.rollout_of(*columns, cut_values, next_values)  # type: ignore[call-arg]
+
+    def rollout_of(
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        values: np.ndarray,
+        rewards: np.ndarray,
+        ended: np.ndarray,
+        parameters: np.ndarray,
+        cut_values: np.ndarray,
+        next_values: np.ndarray,
+    ) -> Rollout:
+        """All but the last are [E, T, ...]. `cut_values` are those of where a time limit left an episode."""
+        rule = self.rule
+        rewards = rule.scale * rule.clip(rewards) + rule.gamma * cut_values
+        returns = lambda_returns(rewards, rule.gamma * ~ended, values, next_values, rule.gae_lambda)
+        rollout = Rollout(
+            _rows(observations), _rows(actions).view(AgentActions), _rows(returns), value=_rows(values)
+        )
+        if self._worker is None:
+            log_probabilities = self.agent.log_probabilities(_rows(parameters), rollout.action)
+            rollout = rollout._replace(log_probability=log_probabilities)
+        if not self.memory.size:
+            return rollout
+        first = np.concatenate([np.zeros_like(ended[:, :1]), ended[:, :-1]], axis=1)
+        return rollout._replace(memory=self._first_memory, first=first.ravel())
+
+    def state(self) -> State:
+        pending = {"pending": [self.steps, self._bootstraps, self._first_memory]} if self.steps else {}
+        players = self.environments.state()
+        return {"rng": self.rng.bit_generator.state, "players": players, "memory": self.memory, **pending}
+
+    def restore(self, state: State) -> None:
+        """An environment that cannot be restored begins a new episode."""
+        self.rng.bit_generator.state = state["rng"]
+        restored = self.environments.restore(state["players"])
+        self._observations = self.environments.observations()
+        self.memory = np.where(np.c_[restored], state.get("memory", self.memory), np.float32(0))
+        if "pending" in state and all(restored):
+            self.steps, self._bootstraps, self._first_memory = state["pending"]
+
+    def _step(self, run: Run) -> np.ndarray:
+        """Returns where an episode ended."""
+        agent, rule, observations = self.agent, self.rule, self._observations
+        parameters, values, memory = agent.forward(observations, self.memory)
+        if agent.overrides("act", "choose", "explore"):
+            actions = np.array(
+                [self._own_action(*pair) for pair in zip(observations, self.memory, strict=True)]
+            )
+        else:
+            actions = agent.distribution.sample(parameters, self.rng)
+        steps = self.environments.step(agent.distribution.playable(actions), run.alive)
+        rewards = (
+            rule.normalizer(steps.rewards, steps.ended, self._worker or 0)
+            if rule.normalizer
+            else steps.rewards
+        )
+        if steps.cut_short and not rule.timeout_is_terminal:
+            # The network is compiled for a full batch, so the other environments pad it.
+            cut, last = list(steps.cut_short), steps.observations.copy()
+            last[cut] = list(steps.cut_short.values())
+            self._bootstraps.append((cut, len(self.steps), agent.forward(last, memory)[1][cut]))
+        self.steps.append((observations, actions, values, rewards, steps.ended, parameters))
+        self._observations = steps.observations
+        if memory.size:
+            self.memory = np.where(steps.ended[:, None], np.float32(0), memory)
+        with self._counting:
+            agent.agent_steps = run.agent_steps = run.agent_steps + len(actions)
+            for environment, game in steps.games.items():
+                run.record_game(game, self._worker or environment)
+        return steps.ended
+
+    def _own_action(self, observation: np.ndarray, memory: np.ndarray) -> Any:
+        agent = self.agent
+        agent.memory, agent.drawn = memory[None], None
+        action = own_action(agent, observation, self.rng)
+        # A Gaussian's draw is learnt from as it was before it was clipped.
+        is_unchanged = agent.drawn is not None and np.allclose(
+            action, agent.distribution.playable(agent.drawn)
+        )
+        return agent.drawn if is_unchanged else action
+
+
+def _rows(column: np.ndarray) -> np.ndarray:
+    return column.reshape(-1, *column.shape[2:])
