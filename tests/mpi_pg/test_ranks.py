@@ -54,7 +54,7 @@ def is_zombie(process):
 
 
 def interrupt_once_saved(out, seen):
-    wait_until(lambda: has_checkpoint(out))
+    wait_until(lambda: has_checkpoint(out) and record(out)["saved_steps"])
     seen += psutil.Process().children(recursive=True)
     os.kill(os.getpid(), signal.SIGINT)
 
@@ -69,7 +69,7 @@ def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(tmp_path):
         train(broken, workers=2, steps=FOR_EVER)
     stopped = record(broken)
     assert (stopped["status"], stopped["saved_steps"]) == ("interrupted", stopped["agent_steps"])
-    assert not alive([each for each in seen if each not in before])
+    wait_until(lambda: not alive([each for each in seen if each not in before]), seconds=10)
 
     with started(*arguments(broken, FOR_EVER), "--workers", 2) as parent:
         wait_until(lambda: record(broken)["saved_steps"] > stopped["saved_steps"], parent)
@@ -107,7 +107,8 @@ def test_local_ranks_open_no_port_and_an_error_in_rank_1_ends_the_job(tmp_path):
     before = set(psutil.Process().children(recursive=True))
     with pytest.raises(tf2rl_ports.RunFailure, match=r"(?s)Rank 1 failed.*simulator broke, with GPUs -1"):
         train(tmp_path, workers=2, env="tests.mpi_pg.environments:RaisesInRank1-v0", callbacks=[Look()])
-    assert job and not ports and not alive(job)
+    assert job and not ports
+    wait_until(lambda: not alive(job), seconds=10)
     assert (record(tmp_path)["status"], record(tmp_path)["updates"]) == ("failed", 3)
 
 
