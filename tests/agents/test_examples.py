@@ -75,8 +75,9 @@ def test_an_agent_trains_in_a_loop_of_ones_own(capsys, tmp_path):
 
 @pytest.mark.extended
 def test_the_tracker_hears_every_episode(tmp_path):
-    tracker.main(1200)
-    lines = [json.loads(line) for line in (tmp_path / "tracked.jsonl").read_text().splitlines()]
+    tracker.main("file", 1200)
+    settings, *lines = map(json.loads, (tmp_path / "runs/tracked/tracked.jsonl").read_text().splitlines())
+    assert settings["dqn.steps"] == "1200"
     heard = [(line["step"], line["episode/return"]) for line in lines[:-1]]
     assert heard == [(int(row["agent_steps"]), float(row["return"])) for row in rows("runs/tracked")]
     assert "agent/loss_td_error" in lines[-2] and "evaluation/return" in lines[-1]

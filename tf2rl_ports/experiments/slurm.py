@@ -76,7 +76,8 @@ def run_on_slurm(tasks: Sequence[Task], out: Path, options: Mapping[str, Any], l
         logger.info("%d runs are queued already.", len(jobs))
     if new := [task for task in tasks if task not in jobs and not task.is_finished()]:
         jobs |= _submit(new, folder, options, limit)
-    logger.info("The jobs go on if this command is closed. Repeat it to watch them, or add --cancel.")
+    if jobs:
+        logger.info("The jobs go on if this command is closed. Repeat it to watch them, or add --cancel.")
     with contextlib.closing(SweepProgress(list(jobs))) as progress:
         while jobs:
             time.sleep(POLL_SECONDS)
