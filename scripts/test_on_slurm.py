@@ -59,10 +59,10 @@ SWEEP = [
         "reproduce",
         "dqn/cartpole_corrected",
         "--env=slow_env:Slow",
-        "--steps=1000",
+        "--steps=400",
         "--jobs=2",
     ),
-    *("--seeds=2", "--first_seed=10", "--vary=dqn.n_step=[1, 3]", "--vary=dqn.double_q=[False, True]"),
+    *("--seeds=2", "--first_seed=10", "--vary=dqn.n_step=[1, 3]", "--vary=dqn.learning_rate=[0.001, 0.01]"),
     *("-p", "dqn.execution='plain'", "dqn.hidden_units=[4]", "dqn.hot_start=50", "dqn.batch_size=4"),
     *("dqn.max_episode_steps=20", "dqn.num_eval_episodes=1", "dqn.periodic_eval_episodes=1"),
 ]
@@ -161,7 +161,9 @@ def check_sweep(home: Path) -> None:
         [b"".join(each.tobytes() for each in tf2rl_ports.load(run).model.get_weights()) for run in side]
         for side in (runs, [home / "local" / run.name for run in runs])
     ]
-    assert weights[0] == weights[1] and len(set(weights[0])) == 8
+    different = [run.name for run, ours, theirs in zip(runs, *weights, strict=True) if ours != theirs]
+    assert not different, different
+    assert len(set(weights[0])) == 8, "Some runs are alike, so a mix-up could go unseen."
     print(f"  two runs continued from steps {list(stops.values())}; all 8 have the weights of the local grid")
 
 

@@ -1,5 +1,6 @@
 """`reproduce`: with a stand-in for `train` where processes are the subject, and once with the real one."""
 
+import functools
 import itertools
 import os
 import signal
@@ -7,23 +8,28 @@ import subprocess
 import sys
 import threading
 
+import gin
 import gymnasium as gym
+import keras
 import numpy as np
 import psutil
 import pytest
 
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
+from tests.experiments import fake_train
 from tests.experiments.fake_train import call_of, has_saved, wait_for, wait_for_calls
 from tests.report.folders import read_csv, steady, write_run
 from tf2rl_ports import reproduce
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 from tf2rl_ports.experiments import local, resources
+from tf2rl_ports.experiments.child_run import pack_call
 from tf2rl_ports.experiments.grid import folder_name, read_axes
 from tf2rl_ports.experiments.tasks import SweepProgress, Task
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.run import console
+from tf2rl_ports.training.configure import read_target
 
 
 def test_every_seed_gets_its_flags_its_ports_bindings_and_a_share_of_the_cores(
@@ -179,15 +185,14 @@ def test_a_signal_lets_the_running_seeds_save_and_starts_no_more(tmp_path, fake,
 
 @pytest.mark.extended
 def test_a_seed_saves_and_ends_when_reproduce_is_killed(tmp_path):
+    target = read_target("dqn")
+    call = pack_call(functools.partial(fake_train.train, target), target.config({}))
     script = (
-        "import functools, pathlib, sys; from tests.experiments.fake_train import train;"
-        "from tf2rl_ports.experiments.local import Task, run_locally;"
-        "from tf2rl_ports.config.packing import pack; from tf2rl_ports.training.configure import read_target;"
-        "call = pack(((), functools.partial(train, read_target('dqn'))), '');"
-        "run_locally([Task(pathlib.Path(sys.argv[1]), 'arm', 0, '', call)], [{}])"
+        "import pathlib, sys; from tf2rl_ports.experiments.local import Task, run_locally;"
+        "run_locally([Task(pathlib.Path(sys.argv[1]), 'arm', 0, '', sys.argv[2])], [{}])"
     )
     (tmp_path / "logs").mkdir()
-    command = [sys.executable, "-c", script, tmp_path / "dqn-default-seed0"]
+    command = [sys.executable, "-c", script, tmp_path / "dqn-default-seed0", call]
     with subprocess.Popen(command, env=child_environment({"FATES": "wait"})) as parent:
         try:
             (folder,) = wait_for_calls(tmp_path, 1)
@@ -211,7 +216,12 @@ def test_objects_from_python_train_as_in_train_and_a_rerun_starts_nothing(tmp_pa
     def make_env():
         return gym.make("CartPole-v1", max_episode_steps=7)
 
-    bindings = [*tiny("dqn/cartpole"), "dqn.execution = 'plain'"]
+    @gin.configurable
+    def swept_optimizer(rate=1.0):
+        return keras.optimizers.SGD(rate)
+
+    own = ["dqn.optimizer = @swept_optimizer", "swept_optimizer.rate = 0.01"]
+    bindings = [*tiny("dqn/cartpole"), "dqn.execution = 'plain'", *own]
     options = {"steps": 60, "agent": Mine, "env": make_env, "bindings": bindings}
     sweep = {"seeds": np.array([12]), "out": tmp_path / "sweep", "callbacks": [Note()], **options}
     report = reproduce("dqn/cartpole", **sweep)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.config.packing import pack
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.experiments.arms import read_arms, read_presets, resolve_grid
+from tf2rl_ports.experiments.child_run import pack_call
 from tf2rl_ports.experiments.grid import Vary
 from tf2rl_ports.experiments.local import run_locally
 from tf2rl_ports.experiments.resources import slots
@@ -76,8 +76,7 @@ def reproduce(
         for arm, config in resolve_grid(grid, flags).items():
             # The target holds the gin files' contents, so editing one does not change the runs that wait.
             call = functools.partial(train, grid[arm], **flags, devices=devices, callbacks=callbacks)
-            modules = {name.partition(":")[0] for name in config.users_code.sources}
-            packed = pack((modules, call), "The agent, the environment or a callback")
+            packed = pack_call(call, config)
             for seed in seeds:
                 text = config.with_settings(seed=seed).text()
                 tasks.append(Task(out / f"{arm}-seed{seed}", arm, seed, text, packed))

@@ -26,7 +26,7 @@ class Task:
     config: str
     """The text that its `config.gin` will end with."""
     train: str
-    """Packed: the names of the user's modules, and a call of `train` that lacks the seed and the folder."""
+    """A packed call of `train`, which lacks only the seed and the folder."""
     exit_code: int | None = None
     cause: str = ""
     """Why it did not finish."""
