@@ -124,6 +124,16 @@ def test_rows_that_the_run_folder_lost_come_back(one, kept):
     assert list(map(int, (kept / "episodes.csv").read_text().split())) == one.history
 
 
+def test_a_log_that_was_saved_again_in_the_mirror_loses_neither_rows_nor_that_version(one, other, kept):
+    advance(one.start(), 40)
+    resaved = (kept / "episodes.csv").read_bytes().replace(b"\n", b"\r\n")
+    (kept / "episodes.csv").write_bytes(resaved)
+    advance(other.start(), 2)
+    assert list(map(int, (kept / "episodes.csv").read_text().split())) == other.history
+    assert (kept / "episodes-edited-1.csv").read_bytes() == resaved
+    assert len(list(kept.glob("*edited*"))) == 1
+
+
 @pytest.mark.parametrize(
     "stored", sorted((ROOT / "tests/all_ports/format_1").glob("*/")), ids=lambda path: path.name
 )

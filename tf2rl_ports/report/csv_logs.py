@@ -41,8 +41,8 @@ def _as_written(path: Path, fields: np.dtype, growing: bool) -> NDArray[np.void]
         every_field = [(name, fields[name] if name in wanted else "S1") for name in header]
         if not set(wanted) <= set(header):
             raise ValueError("The header has been changed.")
-        lines = itertools.chain([next(lines)], lines)
-        return np.loadtxt(lines, every_field, delimiter=",", quotechar='"', comments=None, ndmin=1)[wanted]
+        rows = itertools.chain([next(lines)], lines)  # NumPy would warn of a log with none.
+        return np.loadtxt(rows, every_field, delimiter=",", quotechar='"', comments=None, ndmin=1)[wanted]
 
 
 def _as_edited(path: Path, fields: np.dtype, growing: bool) -> tuple[NDArray[np.void], int]:

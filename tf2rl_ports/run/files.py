@@ -7,6 +7,7 @@ import logging
 import mmap
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -65,6 +66,20 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
-def sha256_of(path: Path) -> str:
+def size_of(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+def blocks_of(path: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
+    """A part of a file, which may be too large to hold."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(start)
+        while block := file.read(min(end - file.tell(), 2**20)):
+            yield block
+
+
+def sha256_of(path: Path, end: int = sys.maxsize) -> str:
+    digest = hashlib.sha256()
+    for block in blocks_of(path, end=end):
+        digest.update(block)
+    return digest.hexdigest()

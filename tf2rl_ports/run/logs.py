@@ -18,7 +18,7 @@ from typing import Any
 
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.run.events import Board, file_header
-from tf2rl_ports.run.files import keep_edited, write_text
+from tf2rl_ports.run.files import blocks_of, keep_edited, size_of, write_text
 from tf2rl_ports.run.folder import is_event_file
 from tf2rl_ports.run.spreadsheets import read_sheet
 from tf2rl_ports.state import State
@@ -35,7 +35,7 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.size = _size_of(path)
+        self.size = size_of(path)
         self.checksum = _checksum(path, self.size)
         self._waiting: collections.deque[bytes] = collections.deque()
         self.write = self._waiting.append
@@ -51,7 +51,7 @@ class Log:
         if not (data or durably):
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        before = _size_of(self.path)
+        before = size_of(self.path)
         try:
             with self.path.open("ab") as file:
                 file.write(data)
@@ -75,14 +75,14 @@ class Logs:
         """
         self._folder, self._finished, self._steps = folder, finished, marks.get("agent_steps", 0)
         self._sizes, self._checksums = dict(marks.get("logs", {})), dict(marks.get("log_checksums", {}))
-        self._lock = threading.RLock()
+        self._marks, self._lock = marks, threading.RLock()
         self._logs: dict[str, Log] = {}
         self._boards: dict[str, Board] = {}
         for path in (folder / "tensorboard").rglob(f"{_EVENTS}*"):
             if is_event_file(name := path.relative_to(folder).as_posix()) and not path.is_symlink():
                 if name not in self._sizes:
                     path.unlink()
-                elif _size_of(path) > self._sizes[name]:
+                elif size_of(path) > self._sizes[name]:
                     os.truncate(path, self._sizes[name])
 
     def file(self, name: str, header: str = "") -> Log:
@@ -124,16 +124,12 @@ class Logs:
 
     def _cut_back(self, name: str, header: str) -> None:
         path, size = self._folder / name, self._sizes.get(name, 0)
-        present = _size_of(path)
+        present = size_of(path)
         end = max(size, present) if self._finished else size
         if not present:
             if size:
                 logger.warning("%s is gone. It begins again at step %s.", path, f"{self._steps:,}")
-        elif (
-            present >= size
-            and _is_as_written(path, header, end)
-            and (name not in self._checksums or self._checksums[name] == _checksum(path, size))
-        ):
+        elif _is_as_written(path, header, end) and not was_edited(self._folder, name, self._marks):
             os.truncate(path, end)
         else:
             text = self._rewritten(read_text(path), header)
@@ -153,22 +149,22 @@ class Logs:
         return _csv([columns, *rows])
 
 
+def was_edited(folder: Path, name: str, marks: State) -> bool:
+    """Whether a log is known to begin with other bytes than those that were marked."""
+    checksum, path = marks.get("log_checksums", {}).get(name), folder / name
+    return checksum is not None and path.is_file() and checksum != _checksum(path, marks["logs"][name])
+
+
 def _csv(rows: list[Any]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 
-def _size_of(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
-
-
 def _checksum(path: Path, size: int) -> int:
     checksum = 0
-    if size:
-        with path.open("rb") as file:
-            while block := file.read(min(size - file.tell(), 2**20)):
-                checksum = zlib.crc32(block, checksum)
+    for block in blocks_of(path, end=size) if size else ():
+        checksum = zlib.crc32(block, checksum)
     return checksum
 
 

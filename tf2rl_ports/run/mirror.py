@@ -11,7 +11,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.run.copies import Copy, rank
-from tf2rl_ports.run.files import replacing
+from tf2rl_ports.run.files import replacing, size_of
 from tf2rl_ports.run.folder import SET_ASIDE
 from tf2rl_ports.run.transfer import copy_pieces, mark_as_run, remove_leftovers, transfer
 
@@ -199,7 +199,7 @@ def _repair_logs(local: Copy, mirrored: Copy) -> None:
     for name in set(mirrored.other_files()) & theirs.progress.get("logs", {}).keys():
         path, rows = local.folder / name, (mirrored.folder / name)
         size = min(theirs.progress["logs"][name], rows.stat().st_size)
-        if (path.stat().st_size if path.exists() else 0) < size <= ours.progress["logs"].get(name, 0):
+        if size_of(path) < size <= ours.progress["logs"].get(name, 0):
             path.parent.mkdir(parents=True, exist_ok=True)
             data = rows.read_bytes()[:size]
             if path.exists() and not data.startswith(path.read_bytes()):

@@ -6,7 +6,6 @@ So logs grow in place, and other files are emptied before they go.
 
 import contextlib
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -18,8 +17,9 @@ from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run import history
 from tf2rl_ports.run.checkpoints import PIECE_NAME, Checkpoint, serial_of
 from tf2rl_ports.run.copies import Copy
-from tf2rl_ports.run.files import PARTIAL, sha256_of, sync_folder, write_text
+from tf2rl_ports.run.files import PARTIAL, blocks_of, keep_edited, sha256_of, size_of, sync_folder, write_text
 from tf2rl_ports.run.folder import CONFIG_HEADER, existing_record, is_event_file, write_record
+from tf2rl_ports.run.logs import was_edited
 
 _COUNTERS = {"agent_steps": 0, "env_frames": 0, "updates": 0, "train_seconds": 0.0}
 _PARTS = ("policy.npz", "state.npz", "manifest.json")
@@ -42,7 +42,7 @@ def transfer(source: Copy, target: Copy, head: Checkpoint, *, displace: bool = F
         if staging.renames or (has_news and (displace or not awaits_later)):
             _stage_files(source, staging, head, displace)
             if record and record != existing_record(target.folder):
-                staging.add_file("run.json", (json.dumps(record, indent=2) + "\n").encode())
+                staging.add_new(target.folder / "run.json", [f"{json.dumps(record, indent=2)}\n".encode()])
         staging.commit(_displaced(source, target, head) if displace else [])
     _remove_the_past(source, target, head)
 
@@ -87,7 +87,7 @@ class _Staging(contextlib.AbstractContextManager["_Staging"]):
     def __init__(self, target: Copy) -> None:
         self.target = target
         self.renames: list[Path] = []
-        self._appends: dict[Path, bytes] = {}
+        self._appends: dict[Path, Iterable[bytes]] = {}
 
     def add_copy(self, original: Path, path: Path, checksum: str) -> None:
         _copy_checked(original, self._stage(path), checksum)
@@ -103,24 +103,34 @@ class _Staging(contextlib.AbstractContextManager["_Staging"]):
             _copy_checked(checkpoint.path / name, staged / name, checksums[Path(name).stem])
         sync_folder(staged)
 
-    def add_file(self, name: str, data: bytes) -> None:
+    def add_file(self, original: Path, name: str, size: int) -> None:
+        """The first `size` bytes of `original`. What the target already has of them stays in place."""
         path = self.target.folder / name
-        present = path.stat().st_size if path.is_file() else 0
-        if present and self.target.checksum(path) == hashlib.sha256(data[:present]).hexdigest():
-            if data[present:]:
-                self._appends[path] = data[present:]
+        present = size_of(path)
+        if 0 < present <= size and self.target.checksum(path) == sha256_of(original, present):
+            if present < size:
+                self._appends[path] = blocks_of(original, present, size)
         else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _append(self._stage(path), data)
+            if (
+                present
+                and (head := self.target.head())
+                and was_edited(self.target.folder, name, head.progress)
+            ):
+                keep_edited(path)
+            self.add_new(path, blocks_of(original, end=size))
+
+    def add_new(self, path: Path, blocks: Iterable[bytes]) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _append(self._stage(path), blocks)
 
     def commit(self, obsolete: Iterable[Path] = ()) -> None:
         # If a drive was mounted over the folder meanwhile, this is no longer the folder that was checked.
         if not all(_staged(path).exists() for path in self.renames):
             raise OSError(errno.ESTALE, "the folder changed during the copy")
         with contextlib.ExitStack() as undo:
-            for path, data in self._appends.items():
+            for path, blocks in self._appends.items():
                 undo.callback(os.truncate, path, path.stat().st_size)
-                _append(path, data)
+                _append(path, blocks)
             undo.pop_all()
         for path in obsolete:
             _retire(path)
@@ -158,12 +168,13 @@ def _stage_files(source: Copy, staging: _Staging, head: Checkpoint, displace: bo
         ):
             continue  # A kept policy is named after its checksum.
         size = ours.stat().st_size
-        if size < counted.get(name, 0) and not displace and theirs.is_file() and theirs.stat().st_size > size:
+        if size < counted.get(name, 0) and not displace and size_of(theirs) > size:
             continue  # The source has lost rows that the target still has.
         wanted = size if whole else min(size, counted.get(name, size))
+        if wanted < size and was_edited(source.folder, name, head.progress):
+            wanted = size  # The count no longer falls between two of its rows.
         if wanted < size or source.checksum(ours) != staging.target.checksum(theirs):
-            with ours.open("rb") as file:
-                staging.add_file(name, file.read(wanted))
+            staging.add_file(ours, name, wanted)
 
 
 def _at_rest(source: Copy, head: Checkpoint) -> bool:
@@ -242,9 +253,9 @@ def _staged(path: Path) -> Path:
     return path.with_name(path.name + PARTIAL)
 
 
-def _append(path: Path, data: bytes) -> None:
+def _append(path: Path, blocks: Iterable[bytes]) -> None:
     with path.open("ab") as file:
-        file.write(data)
+        file.writelines(blocks)
         file.flush()
         os.fsync(file.fileno())
 
