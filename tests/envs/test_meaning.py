@@ -14,7 +14,7 @@ from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.wrappers import flatten_action, flatten_observation
-from tf2rl_ports.policy.compatibility import differences, sample_observations
+from tf2rl_ports.policy.compatibility import differences, nested, sample_parts
 
 PAIR, TWO = Box(-1, 1, (2,)), Discrete(2)
 AB, BA = Dict([("a", PAIR), ("b", PAIR)]), Dict([("b", PAIR), ("a", PAIR)])
@@ -54,8 +54,8 @@ def train(port, out, observation, action, *bindings, **options):
 
 def outputs(run):
     policy = tf2rl_ports.load(run)
-    seen = sample_observations(spaces_of(AB).observation, 4)
-    return policy.model(np.array([policy.spaces.carry(each) for each in seen]))
+    seen = sample_parts(spaces_of(AB).observation, 4)
+    return policy.model(np.array([policy.spaces.carry(nested(each)) for each in seen]))
 
 
 @pytest.fixture(scope="module")

@@ -21,9 +21,11 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     add_bindings(evaluate)
     evaluate.set_defaults(handler=_evaluate)
 
-    export = commands.add_parser("export", help="write a run's policy as a SavedModel")
+    export = commands.add_parser("export", help="write a run's policy as a SavedModel, or for LiteRT or ONNX")
     _add_policy(export)
-    export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    export.add_argument(
+        "folder", metavar="NAME", help="a new or empty folder, or a new .tflite or .onnx file"
+    )
     export.set_defaults(handler=_export)
 
     old = commands.add_parser("import", help="turn a checkpoint of a TF1 original into a run folder")
@@ -72,11 +74,12 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from tf2rl_ports.trained.export import README
-
     folder = tf2rl_ports.export(args.run, args.folder, checkpoint=args.checkpoint)
-    print(f"Exported. Use it with: tf.saved_model.load({str(folder)!r}).act(observations)")
-    print((folder / README).read_text(encoding="utf-8"), end="")
+    if folder.is_dir():
+        print(f"Exported. Use it with: tf.saved_model.load({str(folder)!r}).act(observations)")
+        print((folder / "README.txt").read_text(encoding="utf-8"), end="")
+    else:
+        print(f"Exported {folder}.")
 
 
 def _import(args: argparse.Namespace) -> None:

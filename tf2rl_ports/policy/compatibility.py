@@ -1,5 +1,6 @@
 """Whether weights that were trained in one environment's spaces mean the same in another's."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from gymnasium.spaces import Dict
 
 from tf2rl_ports.envs.reading import Field, Reading
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.stored_spaces import NUMERIC
+from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, name_of
 
 _WIDE = 1e5
 """Bounds further apart than this stand for none."""
@@ -18,7 +19,11 @@ def differences(trained: Spaces, given: Spaces, *, any_image_size: bool = False)
 
     `any_image_size` is for single layers: convolutions suit any size, and the shapes of the others show a change.
     """
-    found, then, now = {}, _fields(trained.observation), _fields(given.observation)
+    found = {}
+    then, now = (
+        {name_of(path): field for path, field in fields_of(spaces.observation).items()}
+        for spaces in (trained, given)
+    )
     if list(then) != list(now):
         found["observation"] = f"the observation's parts were {', '.join(then)} and are now {', '.join(now)}"
     elif changed := [name for name in then if not _mean_the_same(then[name], now[name], any_image_size)]:
@@ -34,23 +39,25 @@ def differences(trained: Spaces, given: Spaces, *, any_image_size: bool = False)
     return found
 
 
-def sample_observations(space: Any, count: int) -> list[Any]:
-    """The same each time, in the environment's structure, with just the parts that are read. Tuples become dicts."""
-    rng = np.random.default_rng(0)
+def fields_of(space: Any) -> dict[Path, Field]:
+    """The parts that are read, in the order in which a network gets them. A Dict here is a port's own."""
+    if isinstance(space, Dict):
+        return {(key, *path): field for key in sorted(space) for path, field in fields_of(space[key]).items()}
+    return {field.path: field for field in Reading.of(space).fields}
 
-    def sample(space: Any) -> Any:
-        if isinstance(space, Dict):
-            return {key: sample(part) for key, part in space.items()}
-        whole: dict[Any, Any] = {}
-        for field in Reading.of(space).fields:
-            *parents, last = (None, *field.path)
-            holder = whole
-            for key in parents:
-                holder = holder.setdefault(key, {})
-            holder[last] = _sample(field.space, rng)
-        return whole[None]
 
-    return [sample(space) for _ in range(count)]
+def sample_parts(space: Any, count: int) -> list[dict[Path, np.ndarray]]:
+    """Random observations, the same each time."""
+    rng, fields = np.random.default_rng(0), fields_of(space)
+    return [{path: _sample(field.space, rng) for path, field in fields.items()} for _ in range(count)]
+
+
+def nested(parts: Mapping[Path, Any]) -> Any:
+    """An observation made of its parts. A dict with numbers for keys stands for a tuple."""
+    if () in parts:
+        return parts[()]
+    keys = dict.fromkeys(path[0] for path in parts)
+    return {key: nested({path[1:]: part for path, part in parts.items() if path[0] == key}) for key in keys}
 
 
 def _sample(space: Any, rng: np.random.Generator) -> np.ndarray:
@@ -60,14 +67,6 @@ def _sample(space: Any, rng: np.random.Generator) -> np.ndarray:
     spread = rng.uniform(np.where(is_narrow, low, 0), np.where(is_narrow, high, 0))
     values = np.clip(np.where(is_narrow, spread, near_zero), low, high).reshape(space.shape)
     return np.asarray(values if np.issubdtype(space.dtype, np.floating) else np.rint(values), space.dtype)
-
-
-def _fields(space: Any) -> dict[str, Field]:
-    """By name, in the order in which a network gets them. A Dict here is a port's own."""
-    if isinstance(space, Dict):
-        parts = [(key, field) for key in sorted(space) for field in _fields(space[key]).values()]
-        return {field.name if field.path else key: field for key, field in parts}
-    return {field.name: field for field in Reading.of(space).fields}
 
 
 def _mean_the_same(one: Field, other: Field, any_image_size: bool) -> bool:

@@ -32,10 +32,14 @@ class Unpack(keras.Layer):
     ) -> None:
         super().__init__(**options)
         self._start, self._width, self._shape, self._float_bytes = start, width, tuple(shape), float_bytes
+        self.given: tf.Tensor | None = None
+        """Stands in for the part while an export is traced."""
 
     def call(self, packed: tf.Tensor) -> tf.Tensor:
         part = packed[:, self._start : self._start + self._width]
-        if self._float_bytes:
+        if self.given is not None:
+            part = self.given
+        elif self._float_bytes:
             part = tf.bitcast(tf.reshape(part, (-1, self._width // 4, 4)), tf.float32)
         return tf.reshape(tf.cast(part, tf.float32), (-1, *self._shape))
 
@@ -147,20 +151,17 @@ def encode(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
     return keras.layers.Concatenate()(vectors) if len(vectors) > 1 else vectors[0]
 
 
-def stored_parts(observations: Any, reading: Any) -> list[tf.Tensor]:
-    """`Field.stored` for each part of a batch in the environment's own structure, in TensorFlow."""
-    parts = []
-    for field in reading.fields:
-        part = functools.reduce(operator.getitem, field.path, observations)
-        parts.append(
-            tf.cast(tf.cast(part, tf.int64) - field.space.start if field.choices else part, field.dtype)
-        )
-    return parts
+def stored_part(field: Any, part: tf.Tensor) -> tf.Tensor:
+    """`Field.stored` for a batch, in TensorFlow."""
+    return tf.cast(tf.cast(part, tf.int64) - field.space.start if field.choices else part, field.dtype)
 
 
 def pack_batch(observations: Any, reading: Any) -> tf.Tensor:
-    """`Reading.pack` for such a batch."""
-    parts = stored_parts(observations, reading)
+    """`Reading.pack` for a batch in the environment's own structure, in TensorFlow."""
+    parts = [
+        stored_part(field, functools.reduce(operator.getitem, field.path, observations))
+        for field in reading.fields
+    ]
     if not reading.packs:
         return parts[0]
     widths = map(reading.width_of, reading.fields)

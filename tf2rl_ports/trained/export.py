@@ -1,52 +1,72 @@
-"""Writes a policy as a SavedModel that needs TensorFlow alone."""
+"""Writes a policy as a SavedModel, a LiteRT file or an ONNX file, and checks that it acts as the policy does."""
 
 import contextlib
+import logging
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium as gym
 
 from tf2rl_ports.envs.names import atari_roms
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, import_extra
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.training.configure import StrPath, listed
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import Choice, find_policy
 
-README = "README.txt"
-"""Says, in an export's folder, what its functions take."""
+logger = logging.getLogger(__name__)
 
 
 def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None) -> Path:
     """`tf.saved_model.load(folder).act(observations)` then maps a batch to the actions of `load(run).act`.
 
     With an LSTM it is `actions, state = act(observations, state)`, from `initial_state(batch_size)`, which is zeros.
+    A name that ends in `.tflite` or `.onnx` gives one file of that format.
     """
     show_notices()
     destination = Path(folder).expanduser()
-    if destination.exists() and (destination.is_file() or any(destination.iterdir())):
-        raise BadInput(f"{destination} is not empty. Export to a new folder.")
+    suffix = destination.suffix.lower()
+    is_file = suffix in (".tflite", ".onnx")
+    if destination.exists() and (is_file or not destination.is_dir() or any(destination.iterdir())):
+        raise BadInput(f"{destination} exists already. Export under a new name.")
     config, policy = find_policy(run, checkpoint).build()
     import tensorflow as tf
 
+    from tf2rl_ports.trained import converted, saved_model
+    from tf2rl_ports.trained.interface import Interface
     from tf2rl_ports.trained.raw_screens import RawScreens
-    from tf2rl_ports.trained.saved_model import module_of
 
+    for module in ("tf2onnx", "onnxruntime") if suffix == ".onnx" else ():
+        import_extra(module, "onnx", "An ONNX file")
     settings, screens = config.settings, None
-    games = listed(getattr(settings, settings.flags.get("env", ""), None))
-    is_atari = any(game in atari_roms() and game not in gym.registry for game in games)
+    envs = listed(getattr(settings, settings.flags.get("env", ""), None))
+    is_atari = any(name in atari_roms() and name not in gym.registry for name in envs)
+    wrappers = [wrapper.name for wrapper in getattr(settings, "wrappers", ())]
     # What a user's wrappers do to the screens is unknown.
-    if is_atari and not getattr(settings, "wrappers", ()):
+    if is_atari and not (wrappers or is_file):
         with config.in_gin(), contextlib.closing(port_of(config).make_env(settings)) as env:
             screens = RawScreens.of(env)
-    module, serving = module_of(policy, is_atari, screens)
+    interface = Interface(policy, is_atari, wrappers)
     try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        # Staged, so that a failure leaves no half-written model.
-        with tempfile.TemporaryDirectory(dir=destination.parent) as staging:
-            tf.saved_model.save(module, f"{staging}/model", signatures=serving)
-            Path(staging, "model", README).write_bytes(module.expects.numpy() + b"\n")
-            Path(staging, "model").replace(destination)
-    except OSError as error:
-        raise BadInput(f"Cannot write to {destination}: {error.strerror}.") from error
+        with _staged(destination, is_file) as staged:
+            if is_file:
+                logger.info("%s", converted.write(interface, staged))
+            else:
+                saved_model.write(interface, screens, staged)
+    except (OSError, tf.errors.OpError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error.message
+        raise BadInput(f"Cannot write {destination}: {cause}.") from error
     return destination
+
+
+@contextlib.contextmanager
+def _staged(destination: Path, is_file: bool) -> Iterator[Path]:
+    """A failure leaves nothing, and what has appeared at `destination` meanwhile is not replaced."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent) as staging:
+        staged = Path(staging, f"policy{destination.suffix.lower()}")
+        yield staged
+        if is_file:
+            destination.touch(exist_ok=False)
+        staged.replace(destination)

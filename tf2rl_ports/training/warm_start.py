@@ -14,7 +14,7 @@ import numpy as np
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences, sample_observations
+from tf2rl_ports.policy.compatibility import differences, nested, sample_parts
 from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.training.environment import network_spaces
@@ -160,7 +160,7 @@ class WarmStart:
         """For what no shape shows, such as an activation."""
         if differences(self.spaces, spaces) or any(name != ours for name, ours in self.names.items()):
             return
-        observations = [spaces.carry(each) for each in sample_observations(spaces.observation, 4)]
+        observations = [spaces.carry(nested(each)) for each in sample_parts(spaces.observation, 4)]
         batch = keras.tree.map_structure(lambda *parts: np.stack(parts), *observations)
         theirs, again, ours = (
             _outputs(each, batch) for each in (self.networks[""], self.networks[""], model)
