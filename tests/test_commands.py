@@ -94,8 +94,8 @@ def test_train_takes_the_origins_flags_and_says_where_the_results_are(tmp_path, 
         (["eval", STORED, "--video", "a.avi"], ".mp4 or .gif"),
         (["eval", STORED, "--picture", "a.png"], "Only navigation"),
         (["eval", STORED, "-p", "dqn.hidden_units = [9]"], "does not fit the network"),
-        (["eval", STORED, "-p", "dqn.env_name = Acrobot-v1"], "acts in Discrete(2)"),
-        (["export", STORED, ROOT / "docs"], "not empty"),
+        (["eval", STORED, "-p", "dqn.env_name = Acrobot-v1"], "actions were Discrete(2)"),
+        (["export", STORED, ROOT / "docs"], "exists already"),
     ],
 )
 def test_bad_input_to_eval_and_export(arguments, message, capsys):

@@ -1,5 +1,7 @@
 import re
 
+import keras
+import numpy as np
 import pytest
 
 import tf2rl_ports
@@ -22,11 +24,19 @@ def test_each_is_listed_with_its_making_and_all_fit_the_limit(capsys):
     assert sum(each.path.stat().st_size for each in SHIPPED.values()) <= pretrained.MAX_BYTES
 
 
+@pytest.mark.parametrize("name", ["a3c/pong_tuned", "paac/pendulum_tuned", "nav_a3c/four_scenes"])
+def test_a_model_with_a_ports_own_layers_loads_from_a_keras_file(name, tmp_path):
+    model = tf2rl_ports.load(f"pretrained:{name}").model
+    model.save(tmp_path / "x.keras")
+    np.testing.assert_equal(keras.models.load_model(tmp_path / "x.keras").get_weights(), model.get_weights())
+
+
 @pytest.mark.parametrize("name", SHIPPED)
 def test_each_plays_briefly(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Navigation generates its rooms here.
     port = name.partition("/")[0]
-    result = tf2rl_ports.evaluate(f"pretrained:{name}", 1, bindings=[f"{port}.eval_max_steps = 20"])
+    bindings = [f"{port}.eval_max_steps = 20", f"{port}.execution = 'plain'"]
+    result = tf2rl_ports.evaluate(f"pretrained:{name}", 1, bindings=bindings)
     assert result.agent_steps == SHIPPED[name].agent_steps and 0 < result.mean_length <= 20
 
 

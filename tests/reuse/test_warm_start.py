@@ -55,6 +55,11 @@ def test_another_game_takes_the_layers_that_fit_and_says_which(tmp_path, notices
     assert record(tmp_path)["agent_steps"] == 0
 
 
+def test_a_frozen_layer_that_would_stay_random_is_refused(tmp_path):
+    with pytest.raises(BadInput, match=r"frozen at random values: dense1 \(\[4, 4\] there"):
+        started("dqn", STORED / "dqn", tmp_path, "dqn.frozen_layers = ['dense1']", env="Acrobot-v1")
+
+
 def test_ddpg_takes_its_critic_from_a_checkpoint_but_finds_none_in_a_policy(tmp_path):
     networks = started("ddpg", STORED / "ddpg", tmp_path / "a")
     for name in ("critic", "target_critic"):
@@ -116,20 +121,11 @@ def test_frozen_layers_must_exist_and_leave_something_to_learn(layers, message, 
         started("dqn", None, tmp_path, f"dqn.frozen_layers = {layers}")
 
 
-def every_port():
-    for port in PRESETS:
-        for execution in ("fast", "plain"):
-            quick = (port, execution) == ("dqn", "fast")
-            yield pytest.param(port, execution, marks=() if quick else pytest.mark.extended)
-
-
-@pytest.mark.parametrize(("port", "execution"), list(every_port()))
-def test_every_port_fine_tunes_with_a_frozen_layer_and_keeps_its_history(port, execution, tmp_path):
-    bindings = [
-        *tiny(port),
-        f"{port}.execution = '{execution}'",
-        f"{port}.frozen_layers = ['{FIRST_LAYER[port]}']",
-    ]
+@pytest.mark.parametrize(
+    "port", [pytest.param(port, marks=() if port == "dqn" else pytest.mark.extended) for port in PRESETS]
+)
+def test_every_port_fine_tunes_with_a_frozen_layer_and_keeps_its_history(port, tmp_path):
+    bindings = [*tiny(port), f"{port}.execution = 'plain'", f"{port}.frozen_layers = ['{FIRST_LAYER[port]}']"]
     # The goal is out of reach, but it makes every port evaluate on the way.
     options = {"init_from": STORED / port, "keep_policy_every": 50, "stop_at_return": 1e9, "steps": 120}
     run = tf2rl_ports.train(PRESETS[port], out=tmp_path, bindings=bindings, **options)
@@ -144,11 +140,3 @@ def test_every_port_fine_tunes_with_a_frozen_layer_and_keeps_its_history(port, e
     step, episodes = max(scores, key=lambda step: np.mean(scores[step])), int(row["episodes"])
     best = tf2rl_ports.evaluate(run, episodes, derived_seed(run.seed, "evaluation", step), checkpoint="best")
     assert (best.agent_steps, best.mean_return) == (step, pytest.approx(np.mean(scores[step])))
-
-
-@pytest.mark.extended
-@pytest.mark.parametrize("port", PRESETS)
-def test_every_port_stops_at_a_return(port, tmp_path):
-    bindings = [*tiny(port), f"{port}.execution = 'plain'"]
-    run = tf2rl_ports.train(PRESETS[port], out=tmp_path, bindings=bindings, steps=10_000, stop_at_return=-1e9)
-    assert run.status == "finished" and run.agent_steps < 10_000

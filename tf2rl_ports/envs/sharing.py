@@ -6,6 +6,7 @@ import pickle
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 import cloudpickle
@@ -18,10 +19,6 @@ from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
 
-_ONE_AT_A_TIME = (
-    "Play one episode at a time: --workers 1, or mpi_pg.episodes_per_epoch = 1. If each process can open its own, "
-    "give each environment one: paac.env_processes, or as many ranks as episodes."
-)
 _simulators: "weakref.WeakValueDictionary[Hashable, Simulator]" = weakref.WeakValueDictionary()
 _opens_twice: dict[Hashable, Any] = {}
 """Its values keep alive the objects whose ids are in the keys."""
@@ -56,36 +53,14 @@ def borrow(env: gym.Env) -> gym.Env:
     return Lease(simulator)
 
 
+@dataclass(eq=False)
 class Simulator:
-    def __init__(self, env: gym.Env, *, owned: bool) -> None:
-        self.env, self.owned = env, owned
-        self.pickled: bytes | None = None
-        self.leases: list[Lease] = []
-        self.holder: Lease | None = None
-        self.lock = threading.RLock()
-
-    def join(self, lease: "Lease") -> None:
-        """Training and evaluation seldom change places. More users would at every step."""
-        if len(self.leases) == 2:
-            with self.lock:
-                self.holder = None
-                if not _repeats(self.env):
-                    raise BadInput(
-                        "Only one of this environment can be open, and since its episodes cannot be replayed, "
-                        f"workers cannot take turns on it. {_ONE_AT_A_TIME}"
-                    )
-            logger.warning(
-                "Only one of this environment can be open, so workers take turns on it, and each turn replays "
-                "an episode. That is slow. %s",
-                _ONE_AT_A_TIME,
-            )
-        self.leases.append(lease)
-
-    def leave(self, lease: "Lease") -> None:
-        if lease in self.leases:
-            self.leases.remove(lease)
-            if self.owned and not self.leases:
-                self.env.close()
+    env: gym.Env
+    owned: bool
+    pickled: bytes | None = None
+    leases: list["Lease"] = field(default_factory=list)
+    holder: "Lease | None" = None
+    lock: Any = field(default_factory=threading.RLock)
 
 
 class Lease(gym.Env):
@@ -97,7 +72,10 @@ class Lease(gym.Env):
         self._start: tuple[dict[str, Any], Any, State] | None = None
         self._actions: list[Any] = []
         self._over = False
-        simulator.join(self)
+        # Training and evaluation seldom change places. More users would at every step.
+        if len(simulator.leases) == 2:
+            _warn_of_replays(simulator)
+        simulator.leases.append(self)
 
     def through(self, env: gym.Env) -> "Lease":
         """Uses the simulator by way of other wrappers."""
@@ -143,7 +121,10 @@ class Lease(gym.Env):
             return drawing(self._take()).render()
 
     def close(self) -> None:
-        self._simulator.leave(self)
+        if self in (leases := self._simulator.leases):
+            leases.remove(self)
+            if not (leases or self.borrowed):
+                self._simulator.env.close()
 
     def carried_state(self) -> State:
         self._take()
@@ -180,7 +161,15 @@ def all_layers_of(env: gym.Env) -> list[Any]:
     return [*wrappers, *(layers_of(base.simulated) if isinstance(base, Lease) else [base])]
 
 
-def _repeats(env: gym.Env) -> bool:
-    action = env.action_space.sample()
-    one, other = (pickle.dumps((env.reset(seed=0)[0], env.step(action)[:4])) for _ in range(2))
-    return one == other
+def _warn_of_replays(simulator: Simulator) -> None:
+    with simulator.lock:
+        env, simulator.holder, action = simulator.env, None, simulator.env.action_space.sample()
+        one, other = (pickle.dumps((env.reset(seed=0)[0], env.step(action)[:4])) for _ in range(2))
+    message = (
+        "Only one of this environment can be open, so workers take turns on it, and each turn replays an episode. {} "
+        "Play one episode at a time: --workers 1, or mpi_pg.episodes_per_epoch = 1. If each process can open its own, "
+        "give each environment one: paac.env_processes, or as many ranks as episodes."
+    )
+    if one != other:
+        raise BadInput(message.format("Its episodes cannot be replayed."))
+    logger.warning(message.format("That is slow."))

@@ -11,11 +11,12 @@ from keras.initializers import Constant
 from tf2rl_ports.rl import encoders, layers
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class WithLogDeviations(keras.Layer):
     """Means [N, D] -> [N, 2D]: the means, then their learnt log deviations, the same in all states."""
 
-    def __init__(self, initial_deviation: float, mean_limit: float | None = None) -> None:
-        super().__init__(name="gaussian")
+    def __init__(self, initial_deviation: float, mean_limit: float | None = None, **options: Any) -> None:
+        super().__init__(**{"name": "gaussian", **options})
         self._start, self.mean_limit = math.log(initial_deviation), mean_limit
 
     def build(self, shape: Any) -> None:
@@ -28,6 +29,7 @@ class WithLogDeviations(keras.Layer):
         return tf.concat([means, tf.zeros_like(means) + self.log_deviation], axis=-1)
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class Memory(keras.Layer):
     """An LSTM over rows that are T steps each of E environments, as in a `Rollout`.
 

@@ -13,6 +13,7 @@ Distance = Literal["euc2", "man"]
 _VARIANTS = 3
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class SpatialSoftmax(keras.Layer):
     """Where each channel is active (Levine et al. 2015). [N, H, W, C] -> [N, 2C]: columns, then rows."""
 
@@ -29,6 +30,7 @@ class SpatialSoftmax(keras.Layer):
         return tf.reshape(tf.einsum("kp,npc->nkc", self._coordinates, presence), (-1, 2 * channels))
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class WhatAndWhere(SpatialSoftmax):
     """The first half of the channels flattened, then the spatial softmax of the others."""
 
@@ -41,11 +43,12 @@ class WhatAndWhere(SpatialSoftmax):
         return tf.concat([what, super().call(maps[..., self._what :])], axis=-1)
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class LocalWeightSharing(keras.Layer):
     """A convolution in which each filter has three variants, each strongest around a centre of its own."""
 
-    def __init__(self, filters: int, size: int, stride: int, glorot: bool, name: str) -> None:
-        super().__init__(name=name)
+    def __init__(self, filters: int, size: int, stride: int, glorot: bool, **options: Any) -> None:
+        super().__init__(**options)
         self._filters, self._size, self._stride, self._glorot = filters, size, stride, glorot
 
     def build(self, shape: Any) -> None:
@@ -74,13 +77,14 @@ class LocalWeightSharing(keras.Layer):
         return tf.reduce_sum(shares * tf.reshape(variants, by_filter), axis=-1)
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class LPQ(keras.Layer):
     """Learning policy quantization: an action is as likely as its prototypes are near. Gives logits."""
 
     def __init__(
-        self, actions: int, per_action: int, distance: Distance, temperature: float, name: str
+        self, actions: int, per_action: int, distance: Distance, temperature: float, **options: Any
     ) -> None:
-        super().__init__(name=name)
+        super().__init__(**options)
         self._actions, self._per_action, self._distance = actions, per_action, distance
         self.temperature = self.add_weight((), Constant(temperature), trainable=False, name="temperature")
 
@@ -99,6 +103,7 @@ class LPQ(keras.Layer):
         return -tf.reshape(tf.reduce_sum(distances, axis=-1), (-1, self._actions, self._per_action))
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class GLPQ(LPQ):
     """Generalized LPQ: each similarity is taken relative to the best among the other actions' prototypes."""
 

@@ -55,6 +55,7 @@ def dense(kernel: np.ndarray, bias: np.ndarray, name: str) -> keras.Layer:
     return layer
 
 
+@keras.saving.register_keras_serializable("tf2rl_ports")
 class Network(keras.Model):
     """Maps batches of `history`, `target` and `scene` to the outputs of each row's own head.
 
