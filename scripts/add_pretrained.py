@@ -14,22 +14,24 @@ import tf2rl_ports
 from tf2rl_ports.errors import BadInput, exit_code_of
 from tf2rl_ports.run.archive import write_state
 from tf2rl_ports.run.folder import RunSummary
-from tf2rl_ports.training import pretrained
+from tf2rl_ports.training import presets
 from tf2rl_ports.training.saved import find_policy
 
 
-def add(run: Path, command: str, commit: str, checkpoint: str | None, episodes: int) -> pretrained.Pretrained:
+def add(run: Path, command: str, commit: str, checkpoint: str | None, episodes: int) -> presets.Pretrained:
     summary = RunSummary.read(run)
     if summary.status != "finished" or not summary.preset:
         raise BadInput(f"{run} is not a finished run of a preset.")
     saved, packed = find_policy(run, checkpoint), io.BytesIO()
     write_state(packed, saved.as_file())
-    others = [each for each in pretrained.all_pretrained().values() if each.preset != summary.preset]
+    others = [each for each in presets.all_pretrained().values() if each.preset != summary.preset]
     total = len(packed.getbuffer()) + sum(each.path.stat().st_size for each in others)
-    if total > pretrained.MAX_BYTES:
-        raise BadInput(f"The policies would take {total:,} bytes, and may take {pretrained.MAX_BYTES:,}.")
+    if total > presets.MAX_PRETRAINED_BYTES:
+        raise BadInput(
+            f"The policies would take {total:,} bytes, and may take {presets.MAX_PRETRAINED_BYTES:,}."
+        )
     score = round(tf2rl_ports.evaluate(run, episodes, checkpoint=checkpoint).mean_return, 2)
-    entry = pretrained.Pretrained(
+    entry = presets.Pretrained(
         summary.preset,
         command,
         summary.seed,

@@ -3,18 +3,24 @@ import logging
 import os
 import re
 import sys
+import tempfile
 
 import hypothesis
 import pytest
 
 from tf2rl_ports.compute.runtime import start_tensorflow
 from tf2rl_ports.run.console import show_notices
+from tf2rl_ports.user_code.signatures import HOME_VARIABLE
 
 # Only `pytest -m gpu` sees real GPUs. Its workers under xdist inherit the choice.
 if re.search(r"-m ?gpu\b", " ".join(sys.argv)):
     os.environ["TF2RL_PORTS_TEST_GPUS"] = "1"
 if "TF2RL_PORTS_TEST_GPUS" not in os.environ:
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+# The secrets of the tests, and of the processes that they start, stay out of the user's home folder.
+_home = tempfile.TemporaryDirectory()
+os.environ[HOME_VARIABLE] = _home.name
 
 start_tensorflow()
 show_notices()

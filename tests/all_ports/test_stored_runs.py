@@ -103,7 +103,7 @@ def test_a_stored_run_loads_and_continues_as_in_its_release(name, tmp_path):
     run = shutil.copytree(HERE / name, tmp_path / key)
     before, episodes, weights = record(run), rows(run), flat_weights(run)
     then = json.loads((HERE / release / "behaviour.json").read_text())[key]
-    for what, now in behaviour(tf2rl_ports.load(run)).items():
+    for what, now in behaviour(tf2rl_ports.load(run, trust=key == "dqn_own_network")).items():
         np.testing.assert_allclose(now, then[what], atol=1e-5)
 
     target, env, bindings = first_command(name)
@@ -124,7 +124,9 @@ def test_a_stored_run_keeps_its_values_as_a_folder_and_as_a_gin_file(name):
     run = HERE / name
     stored = Record.parse((run / "config.gin").read_text()).bindings
     for target in (run, run / "config.gin"):
-        assert read_target(target).config({}).bindings().items() >= stored.items()
+        assert (
+            read_target(target, trust="own_network" in name).config({}).bindings().items() >= stored.items()
+        )
 
 
 def test_a_command_that_no_longer_means_the_run_is_refused_with_one_that_does(tmp_path):

@@ -10,6 +10,7 @@ from tests.apex.stand_ins import tiny
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Address, Role, endpoint_at, resolved, role_of
 from tf2rl_ports.training.configure import read_target
+from tf2rl_ports.user_code.signatures import HOME_VARIABLE
 
 CLUSTER = {"learner": ["head:7"], "actor": ["a:1", "b:1"]}
 SRUN = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
@@ -83,7 +84,7 @@ def test_without_a_token_one_users_commands_share_a_private_one(tmp_path, monkey
 
     def new_home(name):
         (tmp_path / name).mkdir()
-        monkeypatch.setenv("HOME", str(tmp_path / name))
+        monkeypatch.setenv(HOME_VARIABLE, str(tmp_path / name))
 
     new_home("other")
     others = token()
@@ -97,8 +98,8 @@ def test_without_a_token_one_users_commands_share_a_private_one(tmp_path, monkey
         file.write_text(text), file.chmod(mode)
         with pytest.raises(BadInput, match="empty, or open to other users"):
             token()
-    monkeypatch.setenv("HOME", str(file))
-    with pytest.raises(BadInput, match=f"Cannot keep a token .* Set {TOKEN_VARIABLE}"):
+    monkeypatch.setenv(HOME_VARIABLE, str(file))
+    with pytest.raises(BadInput, match=f"Cannot keep a token.* set {TOKEN_VARIABLE}"):
         token()
 
 

@@ -12,6 +12,7 @@ from tests.support import record
 from tf2rl_ports.agents import DQN
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.config.identity import Record, identities
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.training.configure import config_from_text, read_target
 
@@ -98,7 +99,9 @@ def test_an_old_record_without_defaults_or_sources_is_still_the_same_run(write):
         if not line.startswith(("#", "own_block."))
     ]
     assert same("\n".join(old), today) == [True]
-    then, now = (config_from_text("dqn", text).fixed_bindings() for text in ("\n".join(old), today))
+    then, now = (
+        config_from_text("dqn", text, trust=Trust(True)).fixed_bindings() for text in ("\n".join(old), today)
+    )
     assert then == now
 
 
@@ -114,7 +117,7 @@ def test_the_first_releases_spellings_group_with_todays(write):
     assert same(today, old, old.replace("@own_block()", "3")) == [True, False]
 
 
-def test_edited_code_is_named_and_a_lost_import_or_changed_default_is_refused(write, tmp_path, notices):
+def test_an_edited_network_a_lost_import_and_a_changed_default_are_refused(write, tmp_path, notices):
     def train(*bindings):
         return tf2rl_ports.train(
             "dqn/cartpole", out=tmp_path / "run", steps=5, bindings=[*tiny("dqn"), *bindings]
@@ -127,10 +130,14 @@ def test_edited_code_is_named_and_a_lost_import_or_changed_default_is_refused(wr
     assert "has changed" not in notices.text
 
     write(helpers=HELPERS.replace("relu", "sigmoid"))
-    for use in (lambda: tf2rl_ports.load(run), lambda: train(*OWN, "import json")):
-        notices.clear()
-        use()
-        assert notices.text.count("The code of helpers has changed") == 1
+    for use in (tf2rl_ports.load, tf2rl_ports.evaluate, lambda run: train(*OWN, "import json")):
+        with pytest.raises(
+            BadInput, match=r"code of helpers has changed .* no longer gives the saved outputs"
+        ):
+            use(run)
+    write(helpers=HELPERS.replace('"relu"', "keras.activations.relu"))
+    assert tf2rl_ports.load(run) and train(*OWN, "import json")
+    assert "has changed" not in notices.text
 
     write(NETWORK.replace("units=3", "units=8"))
     with pytest.raises(BadInput, match=r"net\.units: 3 in the run, 8 now"):

@@ -55,6 +55,14 @@ def test_a_subclass_of_a_stock_port_keeps_its_bindings_and_is_another_run(module
         tf2rl_ports.train("dqn/cartpole", **options)
 
 
+@pytest.mark.parametrize("binding", ["", "HillClimbing.noise = 0.5"])
+def test_a_gin_file_that_imports_a_port_is_a_target(binding, tmp_path):
+    (tmp_path / "mine.gin").write_text(f"import tests.config.hill_climbing\n{binding}")
+    run = tf2rl_ports.train(tmp_path / "mine.gin", out=tmp_path / "run", steps=20)
+    assert run.port == NAME and binding in (run.path / "config.gin").read_text()
+    assert tf2rl_ports.train(run, steps=500).agent_steps >= 500
+
+
 @pytest.mark.parametrize(
     ("target", "message"),
     [

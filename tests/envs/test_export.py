@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from tf2rl_ports.training.pretrained import all_pretrained
 
 import tf2rl_ports
 from tests.envs.support import batch_of, touch
@@ -20,7 +21,6 @@ from tf2rl_ports.cli.main import main
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.stored_spaces import part_at
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.training.pretrained import all_pretrained
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import find_policy
 

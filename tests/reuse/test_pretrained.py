@@ -6,10 +6,10 @@ import pytest
 
 import tf2rl_ports
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.training import pretrained
+from tf2rl_ports.training import presets
 from tf2rl_ports.training.presets import find_preset
 
-SHIPPED = pretrained.all_pretrained()
+SHIPPED = presets.all_pretrained()
 
 
 def test_each_is_listed_with_its_making_and_all_fit_the_limit(capsys):
@@ -20,8 +20,8 @@ def test_each_is_listed_with_its_making_and_all_fit_the_limit(capsys):
         assert each.command.startswith(f"tf2rl-ports train {name}") and re.fullmatch(
             "[0-9a-f]{7,}", each.commit
         )
-    assert set(pretrained.FOLDER.glob("*/*.npz")) == {each.path for each in SHIPPED.values()}
-    assert sum(each.path.stat().st_size for each in SHIPPED.values()) <= pretrained.MAX_BYTES
+    assert set(presets.PRETRAINED_FOLDER.glob("*/*.npz")) == {each.path for each in SHIPPED.values()}
+    assert sum(each.path.stat().st_size for each in SHIPPED.values()) <= presets.MAX_PRETRAINED_BYTES
 
 
 @pytest.mark.parametrize("name", ["a3c/pong_tuned", "paac/pendulum_tuned", "nav_a3c/four_scenes"])

@@ -82,11 +82,12 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(name, damage, part, whol
     assert "Continuing from step 80" in notices.text
 
 
-def test_without_its_replay_a_run_still_loads_and_continues(part, notices):
+def test_without_its_replay_a_run_loads_and_continues_only_if_told_to(part):
     shutil.rmtree(part / "checkpoints" / "pieces")
     assert tf2rl_ports.load(part).act([0, 0, 0, 0]) in (0, 1)
-    assert train(part).agent_steps == 200
-    assert "empty replay" in notices.text
+    with pytest.raises(BadInput, match="--discard_replay"):
+        train(part)
+    assert train(part, discard_replay=True).agent_steps == 200
     assert saved(part, "state")["replay"]["added"] == 70
 
 

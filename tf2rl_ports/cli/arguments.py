@@ -39,6 +39,12 @@ def add_bindings(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust", action="store_true", help="import and call the code that someone else's run names"
+    )
+
+
 def add_configuration(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
@@ -57,4 +63,5 @@ def add_configuration(parser: argparse.ArgumentParser) -> None:
         help="a gin file to apply on top (repeatable)",
     )
     add_bindings(parser)
+    add_trust(parser)
     parser.add_argument("--config", metavar="FILE", help="apex: the origin's config.json")

@@ -5,7 +5,7 @@ import json
 import shlex
 
 import tf2rl_ports
-from tf2rl_ports.cli.arguments import add_bindings, count
+from tf2rl_ports.cli.arguments import add_bindings, add_trust, count
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -45,11 +45,13 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         help="a gin file to apply on top (repeatable)",
     )
     add_bindings(old)
+    add_trust(old)
     old.set_defaults(handler=_import)
 
 
 def _add_policy(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or pretrained:PRESET")
+    add_trust(parser)
     parser.add_argument(
         "--checkpoint",
         metavar="best|STEP",
@@ -66,6 +68,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         picture=args.picture,
         bindings=args.bindings,
         checkpoint=args.checkpoint,
+        trust=args.trust,
     )
     if args.json:
         print(json.dumps({**result.as_dict(), "agent_steps": result.agent_steps}))
@@ -74,7 +77,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    folder = tf2rl_ports.export(args.run, args.folder, checkpoint=args.checkpoint)
+    folder = tf2rl_ports.export(args.run, args.folder, checkpoint=args.checkpoint, trust=args.trust)
     if folder.is_dir():
         print(f"Exported. Use it with: tf.saved_model.load({str(folder)!r}).act(observations)")
         print((folder / "README.txt").read_text(encoding="utf-8"), end="")

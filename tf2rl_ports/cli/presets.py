@@ -14,8 +14,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 def _list(args: argparse.Namespace) -> None:
     from tf2rl_ports.run.console import aligned
-    from tf2rl_ports.training.presets import all_presets
-    from tf2rl_ports.training.pretrained import PREFIX, all_pretrained
+    from tf2rl_ports.training.presets import PRETRAINED, all_presets, all_pretrained
 
     rows = [("PRESET", "KIND", "ENVIRONMENT", "ABOUT")]
     rows += [
@@ -25,7 +24,7 @@ def _list(args: argparse.Namespace) -> None:
     if shipped := all_pretrained().values():
         print()
         trained = [
-            (PREFIX + each.preset, f"{each.mean_return:g}", f"{each.agent_steps:,}", each.command)
+            (PRETRAINED + each.preset, f"{each.mean_return:g}", f"{each.agent_steps:,}", each.command)
             for each in shipped
         ]
         print(aligned([("TRAINED POLICY", "RETURN", "STEPS", "MADE BY"), *trained]))
@@ -36,5 +35,5 @@ def _show(args: argparse.Namespace) -> None:
     from tf2rl_ports.training.show import explained
 
     flags = {name: getattr(args, name) for name in ("seed", "steps", "env", "workers")}
-    target = read_target(args.target, args.gin_file, args.bindings)
-    print(explained(target, target.config(flags, args.config, to_train=False)))
+    target = read_target(args.target, args.gin_file, args.bindings, args.trust)
+    print(explained(target.config(flags, args.config, to_train=False), target.preset))

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tf2rl_ports.cli.arguments import add_bindings, count
+from tf2rl_ports.cli.arguments import add_bindings, add_trust, count
 from tf2rl_ports.cli.report import add_report_flags, report_options, show_report
 
 
@@ -52,6 +52,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         "--gin_file", action="append", default=[], metavar="FILE", help="a gin file to apply (repeatable)"
     )
     add_bindings(parser)
+    add_trust(parser)
     parser.set_defaults(handler=_reproduce)
 
 
@@ -61,7 +62,7 @@ def _reproduce(args: argparse.Namespace) -> None:
     from tf2rl_ports.experiments.slurm import cancel
 
     if args.cancel:
-        print(f"Cancelled {cancel(args.out, read_presets(args.presets))} jobs in {args.out}.")
+        print(f"Cancelled {cancel(args.out, read_presets(args.presets, args.trust))} jobs in {args.out}.")
         return
     options = [text.partition("=") for text in args.slurm or () if text is not None]
     reproduce(
@@ -78,6 +79,7 @@ def _reproduce(args: argparse.Namespace) -> None:
         devices=args.devices,
         gin_file=args.gin_file,
         bindings=args.bindings,
+        trust=args.trust,
         on_report=show_report,
         **report_options(args),
     )

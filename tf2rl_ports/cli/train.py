@@ -26,6 +26,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
         type=truth,
         help="mirror the run to Google Drive",
     )
+    parser.add_argument(
+        "--discard_replay", action="store_true", help="continue even if the replay is damaged"
+    )
     reuse = parser.add_argument_group("reusing what was learnt")
     reuse.add_argument(
         "--init_from", metavar="RUN", help="start from the weights of a run, or of pretrained:PRESET"

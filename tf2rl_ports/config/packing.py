@@ -68,7 +68,7 @@ class Travelling:
             return self._make()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (pack((self._make, self._users.environments_share()), "The environment"),)
+        return _arrive, (pack((self._make, self._users.for_env_workers()), "The environment"),)
 
 
 def _arrive(text: str) -> Callable[[], Any]:

@@ -22,6 +22,7 @@ from tf2rl_ports.config.statements import (
     gin_text,
     warn_of_no_effect,
 )
+from tf2rl_ports.config.trust import NO_TRUST, Trust
 from tf2rl_ports.config.usage import Usage
 from tf2rl_ports.config.users_bindings import UsersBindings
 from tf2rl_ports.config.users_gin import UsersGin
@@ -41,15 +42,27 @@ def resolve(
     owners: Sequence[str] = (),
     given: Mapping[str, Any] | None = None,
     stored: bool = False,
+    trust: Trust = NO_TRUST,
 ) -> Config:
     """Later bindings win. Every binding must name something, whether or not a later one replaces it.
 
     The settings bind under any of `owners`, or else under `port`. `given` has objects from Python, by name.
     In a `stored` run's configuration, a part that cannot be found fails only when it is used.
     """
-    users_gin = UsersGin(objects=dict(given or {}))
+    owners, users_gin = owners or [port], UsersGin(objects=dict(given or {}))
+    options = {
+        name: part
+        for each in dataclasses.fields(settings_type)
+        for name, part in each.metadata.get("options", {}).items()
+    }
+    # Only training imports and calls the callbacks.
+    idle = f"{owners[0]}.callbacks" if stored else ""
     with users_gin.active():
-        return _Resolver(port, owners or [port], settings_type, statements, users_gin, stored).config()
+        trust = trust.extended_to(
+            [each for each in statements if getattr(each, "name", None) != idle], options.__contains__
+        )
+        config = _Resolver(port, owners, settings_type, options, statements, users_gin, stored).config()
+    return dataclasses.replace(config, trust=trust)
 
 
 class _Resolver:
@@ -58,6 +71,7 @@ class _Resolver:
         port: str,
         owners: Sequence[str],
         settings_type: type[CommonSettings],
+        options: Options,
         statements: Sequence[Statement],
         users_gin: UsersGin,
         stored: bool,
@@ -65,9 +79,7 @@ class _Resolver:
         self._port, self._owner, self._type, self._stored = port, owners[0], settings_type, stored
         self._owners = {*owners, *settings_type.other_owners}
         self._fields = {field.name: field for field in dataclasses.fields(settings_type)}
-        self._options: dict[str, Any] = {}
-        for field in self._fields.values():
-            self._options |= field.metadata.get("options", {})
+        self._options = options
         self._settings: dict[str, Binding] = {}
         self._arguments: dict[tuple[str, Any, str], Binding] = {}
         """By scope, built-in part and parameter. The part is its function, which may have several names."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,12 +10,10 @@ from typing import Any
 from tf2rl_ports.compute.global_generators import generators_restored
 from tf2rl_ports.config import identity, packing, upgrade
 from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped
-from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, warn_of_no_effect
-from tf2rl_ports.config.users_code import edited_since
+from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, signed, warn_of_no_effect
+from tf2rl_ports.config.trust import NO_TRUST, Trust
 from tf2rl_ports.config.users_gin import UsersGin, UsersPart
 from tf2rl_ports.quantities import Fault
-
-logger = logging.getLogger(__name__)
 
 PORT_BINDING = "tf2rl_ports.port"
 """Names a port from outside the package."""
@@ -50,6 +47,7 @@ class Config:
     users_code: UsersCode = field(default_factory=UsersCode, compare=False, repr=False)
     written: Mapping[str, Binding] = field(default_factory=dict, compare=False, repr=False)
     """The binding that gave each setting its value."""
+    trust: Trust = field(default=NO_TRUST, compare=False, repr=False)
     is_older: bool = field(default=False, compare=False)
     """Whether it continues a run that began with the origin's defaults, in an older release."""
 
@@ -97,7 +95,8 @@ class Config:
         lines += identity.comments(sorted(circumstances), self._at_default(), self.users_code.sources)
         if not self.is_older:
             lines.append(upgrade.MARK)
-        return "\n".join(lines) + "\n"
+        text = "\n".join(lines) + "\n"
+        return signed(text) if self.trust.named else text
 
     @contextlib.contextmanager
     def in_gin(self) -> Iterator[None]:
@@ -108,13 +107,11 @@ class Config:
         with generators_restored(), self.users_gin.active():
             yield
 
-    def warn_of_edits(self, stored_text: str) -> None:
-        """Compares the user's code with the fingerprints in a stored run's configuration."""
-        if edited := edited_since(identity.Record.parse(stored_text).sources, self.users_code.sources):
-            logger.warning(
-                "The code of %s has changed since this run was saved, so it may not compute what it did.",
-                " and ".join(edited),
-            )
+    def edited_since(self, stored_text: str) -> list[str]:
+        """The user's code that differs from its fingerprint in a stored run. Code that is not in use does not count."""
+        then = identity.Record.parse(stored_text).sources
+        edited = [name for name, now in self.users_code.sources.items() if then.get(name, now) != now]
+        return [name for name in edited if upgrade.is_comparable(name, stored_text)]
 
     def warn_of_unused(self, images: bool) -> None:
         """For the bindings whose effect depends on the environment."""

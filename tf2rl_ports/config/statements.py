@@ -17,6 +17,8 @@ from tf2rl_ports.config.parts import Part
 from tf2rl_ports.config.text_files import MAX_CONFIG_BYTES, read_config_text
 from tf2rl_ports.config.upgrade import upgraded
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.user_code.modules import inside_run_folder
+from tf2rl_ports.user_code.signatures import is_signed, signature
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ WRITTEN_BY_US = "# The complete configuration of "
 
 # Names in imported modules, and under `tf.`, are always found. `gin.tf` itself no longer imports.
 _NEEDLESS_IMPORT = re.compile(r"__gin__\.dynamic_registration|gin\.tf(\.\w+)?")
+_SIGNATURE = "# Signature: "
 _BARE_WORD = re.compile(r"(\s*[\w./]+\s*=\s*)([^\s'\"@%\[({#=][^'\"]*?)\s*")
 
 
@@ -53,6 +56,8 @@ class Binding:
     place: str
     by_user: bool = True
     """False for a preset's, and for those of a complete configuration that we wrote."""
+    foreign: bool = False
+    """Whether it is from a run that this user has not signed."""
 
     @property
     def name(self) -> str:
@@ -63,6 +68,7 @@ class Binding:
 class Import:
     module: str
     place: str
+    foreign: bool = False
 
 
 Statement = Binding | Import
@@ -88,7 +94,19 @@ def read_binding(text: str, include_path: Sequence[Path] = ()) -> list[Statement
 
 def read_stored(text: str, source: str) -> list[Statement]:
     """A configuration that a run wrote."""
-    return _not_by_user(list(_Reader(()).text(upgraded(text), source, Path.cwd(), ())))
+    statements = list(_Reader(()).text(upgraded(text), source, Path.cwd(), ()))
+    return _foreign_unless_signed(_not_by_user(statements), text)
+
+
+def signed(text: str) -> str:
+    return f"{text}{_SIGNATURE}{signature(text)}\n"
+
+
+def _foreign_unless_signed(statements: list[Statement], text: str) -> list[Statement]:
+    body, found, claimed = re.sub(rf"\A{WRITTEN_BY_US}[ -~]*\n", "", text).rpartition(_SIGNATURE)
+    if found and is_signed(body, claimed.strip()):
+        return statements
+    return [dataclasses.replace(each, foreign=True) for each in statements]
 
 
 def _not_by_user(statements: Sequence[Statement]) -> list[Statement]:
@@ -107,7 +125,7 @@ def gin_text(value: Any, *, tuples: bool = False) -> str:
     if isinstance(value, Part) and ":" in value.name:
         return repr(value.name)
     if isinstance(value, Part | Reference):
-        return f"@{value.name}{'()' * value.called}"
+        return f"@{value.name}()" if value.called else f"@{value.name}"
     if isinstance(value, Macro):
         return f"%{value.name}"
     if isinstance(value, dict):
@@ -117,7 +135,9 @@ def gin_text(value: Any, *, tuples: bool = False) -> str:
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
         items = ", ".join(gin_text(item, tuples=tuples) for item in value)
-        return f"({items}{',' * (len(value) == 1)})" if tuples and isinstance(value, tuple) else f"[{items}]"
+        if tuples and isinstance(value, tuple):
+            return f"({items},)" if len(value) == 1 else f"({items})"
+        return f"[{items}]"
     if isinstance(value, enum.Enum | Path):
         return gin_text(value.value if isinstance(value, enum.Enum) else str(value))
     return repr(value)
@@ -159,11 +179,12 @@ class _Reader:
     def file(self, path: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
         self._files_read += 1
         text = read_config_text(path)
-        if text.startswith(WRITTEN_BY_US):
-            text = upgraded(text)
-        statements = list(self.text(text, str(path), path.parent, (*parents, path.resolve())))
+        is_complete, parents = text.startswith(WRITTEN_BY_US), (*parents, path.resolve())
+        statements = list(self.text(upgraded(text) if is_complete else text, str(path), path.parent, parents))
+        if inside_run_folder(path.parent):
+            statements = _foreign_unless_signed(statements, text)
         is_preset = any(path.resolve().is_relative_to(folder.resolve()) for folder in self._include_path)
-        yield from _not_by_user(statements) if is_preset or text.startswith(WRITTEN_BY_US) else statements
+        yield from _not_by_user(statements) if is_preset or is_complete else statements
 
     def text(self, text: str, source: str, folder: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
         def place_of(line: int | None) -> str:

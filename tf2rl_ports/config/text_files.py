@@ -8,21 +8,16 @@ from tf2rl_ports.errors import BadInput
 
 MAX_CONFIG_BYTES = 1024 * 1024
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# Almost any bytes are valid UTF-16, so without its mark it is allowed only by the place of an opening zero.
-_UNMARKED = {0: ["utf_16_be"], 1: ["utf_16_le"]}
+# Latin-1 takes any bytes, so there is always a match.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def decode(data: bytes) -> str:
     """Text with plain newlines and no byte-order mark, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    allowed = _UNMARKED.get(data.find(0), _ENCODINGS)
     matches = charset_normalizer.from_bytes(
-        data, cp_isolation=allowed, threshold=1.0, preemptive_behaviour=False
+        data, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
     )
-    # Valid UTF-8 is never taken for Windows-1252, however odd its symbols.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    text = data.decode(errors="replace") if match is None else str(match)
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return str(matches.best()).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def read_text(path: Path) -> str:

@@ -37,6 +37,11 @@ def upgraded(text: str) -> str:
     return "\n".join([text.rstrip("\n"), *lines, ""])
 
 
+def is_comparable(source: str, text: str) -> bool:
+    """Release 0.2, which signed nothing, took the fingerprint of a script's object in another way."""
+    return ":" not in source or "# Signature:" in text
+
+
 def in_todays_spelling(bindings: dict[str, str], imports: set[str]) -> dict[str, str]:
     """Release 0.1 kept a module's name wherever the user had written it."""
     if len(imports) != 1:

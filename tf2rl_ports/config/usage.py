@@ -85,7 +85,7 @@ class Usage:
             for item in pending:
                 if isinstance(item, UsersPart):
                     reach.scopes.add(item.scope)
-                if isinstance(item, Part) and not users_code.is_librarys(item.function):
+                if isinstance(item, Part) and not users_code.is_library_code(item.function):
                     reach.modules.add(users_code.module_of(item.function))
                 if isinstance(item, Macro):
                     reach.scopes.add(item.name)
@@ -105,13 +105,13 @@ class Usage:
     def _defaults(self, selectors: set[str]) -> Iterator[tuple[Key, Any]]:
         """A subclass that inherits its `__init__` from a library has none of its own."""
         for selector in selectors:
-            if not users_code.is_librarys(users_gin.constructor(selector)):
+            if not users_code.is_library_code(users_gin.constructor(selector)):
                 for name, each in users_gin.parameters(selector).items():
                     if is_literal(each.default) and users_gin.takes(selector, name):
                         yield Key("", selector, name), copy.deepcopy(each.default)
 
     def _idle(self, reach: _Reach) -> Iterator[tuple[Binding, str]]:
-        opens_scopes = "config_scope" in users_code.names_in(reach.code)
+        opens_scopes = any("config_scope" in users_code.names_in(each) for each in reach.code)
         for key, binding in self._users.accepted.items():
             if key.selector not in reach.selectors:
                 yield binding, f"nothing that is chosen uses {self._users.name_of(key.selector)}"
@@ -135,5 +135,5 @@ def _environment_code(name: str) -> Iterator[Any]:
         found = objects.find(maker, importing=False) if isinstance(maker, str) else maker
     except objects.Missing:
         return
-    if found is not None and not users_code.is_librarys(found):
+    if found is not None and not users_code.is_library_code(found):
         yield found

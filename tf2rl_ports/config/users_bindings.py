@@ -119,9 +119,9 @@ class UsersBindings:
     def bind_all(self) -> None:
         self.gin.written = dict(self.accepted)
         for key, binding in self.accepted.items():
-            self.gin.bind(key, self._gins(binding.value, binding, 0))
+            self.gin.bind(key, self._resolve_references(binding.value, binding, 0))
         for key, binding in self.accepted.items():
-            self._require_an_end(self.gin.bindings[key], key.scope, binding, 0)
+            self._check_no_cycles(self.gin.bindings[key], key.scope, binding, 0)
 
     def part(self, reference: Reference, binding: Binding) -> Part | None:
         scope, _, name = reference.name.rpartition("/")
@@ -162,13 +162,13 @@ class UsersBindings:
 
     def evaluated(self, binding: Binding) -> Any:
         """The value of a setting, for which gin calls each `@name()` now."""
-        value = self._gins(binding.value, binding, 0)
+        value = self._resolve_references(binding.value, binding, 0)
         self.evaluated_values.append(value)
 
         def result(item: Any) -> Any:
             if isinstance(item, Macro) or (isinstance(item, Part) and item.called):
-                self._require_an_end(item, "", binding, 0)
-                return copy.deepcopy(users_gin.as_gins_value(item))
+                self._check_no_cycles(item, "", binding, 0)
+                return copy.deepcopy(users_gin.as_gin_value(item))
             return item
 
         return mapped(value, result)
@@ -205,7 +205,7 @@ class UsersBindings:
             starts = [(sys.modules["tensorflow"], rest), (sys.modules["tensorflow"].compat.v1, rest)]
         else:
             starts = []
-            for module in [*reversed(self.gin.imports), *["__main__"] * in_main]:
+            for module in [*reversed(self.gin.imports), *(["__main__"] if in_main else [])]:
                 words = module.split(".")
                 ends = [".".join(words[index:]) + "." for index in range(len(words))]
                 inside = next((path.removeprefix(end) for end in ends if path.startswith(end)), path)
@@ -248,7 +248,9 @@ class UsersBindings:
         content = inner(self.macros[value.name].value)
         # Gin makes the calls in a macro within a scope of the macro's name, so such a macro must stay one.
         if keep_calls and any(isinstance(item, Reference) and item.called for item in leaves(content)):
-            self.gin.bind(Key(value.name, MACRO, "value"), self._gins(content, binding, depth + 1))
+            self.gin.bind(
+                Key(value.name, MACRO, "value"), self._resolve_references(content, binding, depth + 1)
+            )
             return value
         return content
 
@@ -267,9 +269,7 @@ class UsersBindings:
             )
         return next(iter(matches.items()), None)
 
-    def _gins(self, value: Any, binding: Binding, depth: int) -> Any:
-        """With parts for references."""
-
+    def _resolve_references(self, value: Any, binding: Binding, depth: int) -> Any:
         def convert(item: Any) -> Any:
             if not isinstance(item, Reference):
                 return item
@@ -283,12 +283,12 @@ class UsersBindings:
 
         return mapped(self._expanded(value, binding, depth, keep_calls=True), convert)
 
-    def _require_an_end(self, value: Any, scope: str, binding: Binding, depth: int) -> None:
+    def _check_no_cycles(self, value: Any, scope: str, binding: Binding, depth: int) -> None:
         """Follows the calls that gin would make for this value."""
         for item in leaves(value):
             self._count(binding, depth)
             if isinstance(item, Macro):
-                self._require_an_end(
+                self._check_no_cycles(
                     self.gin.bindings.get(Key(item.name, MACRO, "value")), item.name, binding, depth + 1
                 )
             elif isinstance(item, UsersPart) and item.called:
@@ -299,7 +299,7 @@ class UsersBindings:
                     if key.selector == item.selector and key.applies_in(inner)
                 ]
                 latest = {key.parameter: key for key in sorted(keys, key=lambda key: len(key.scope))}
-                self._require_an_end(
+                self._check_no_cycles(
                     [self.gin.bindings[key] for key in latest.values()], inner, binding, depth + 1
                 )
 

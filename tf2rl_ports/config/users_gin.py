@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import gin
-from gin import config as gins
+from gin import config as gin_config
 
 from tf2rl_ports.config.parts import Part, mapped
 from tf2rl_ports.config.statements import Binding, Macro, warn_of_no_effect
@@ -23,7 +23,7 @@ from tf2rl_ports.user_code.modules import import_user_module
 
 MACRO = "gin.macro"
 SHARED_WITH_GIN = {
-    name: getattr(gins, name)
+    name: getattr(gin_config, name)
     for name in ("REQUIRED", "_REGISTRY", "_RENAMED_SELECTORS", "_OPERATIVE_CONFIG", "_OPERATIVE_CONFIG_LOCK")
 }
 """What the wrapper of a configurable refers to. A pickle of one must name these, and not copy them."""
@@ -71,7 +71,7 @@ class UsersGin:
                 for selector, function in self.configurables.items():
                     _register(selector, function)
                 for name, value in self.constants.items():
-                    if name not in gins._CONSTANTS:
+                    if name not in gin_config._CONSTANTS:
                         gin.constant(name, value)
                 for key, value in self.bindings.items():
                     self.bind(key, value)
@@ -81,11 +81,13 @@ class UsersGin:
 
     def adopt(self, function: Any, written: str = "") -> str:
         """Makes a function or class configurable for the run, if it is not yet, and gives its selector."""
-        known = gins._inverse_lookup(function)
-        if known and not written and gins._REGISTRY.get(known.selector) is known:
+        known = gin_config._inverse_lookup(function)
+        if known and not written and gin_config._REGISTRY.get(known.selector) is known:
             return self.keep(known.selector)
         module = (
-            function.__module__ if gins.config_parser.MODULE_RE.match(function.__module__ or "") else "main"
+            function.__module__
+            if gin_config.config_parser.MODULE_RE.match(function.__module__ or "")
+            else "main"
         )
         selector = f"{module}.{function.__name__}"
         if not f".{selector}".endswith(f".{written}") and written:
@@ -95,7 +97,7 @@ class UsersGin:
 
     def keep(self, selector: str) -> str:
         """Notes a configurable that another process will need."""
-        found = gins._REGISTRY[selector]
+        found = gin_config._REGISTRY[selector]
         # A pickle names a function only if its module has it under that name, and there it may be wrapped.
         name = objects.name_of(found.wrapped)
         in_module = getattr(sys.modules.get(name.partition(":")[0]), name.partition(":")[2], None)
@@ -106,9 +108,9 @@ class UsersGin:
     def bind(self, key: Key, value: Any) -> None:
         self.bindings[key] = value
         # Not `bind_parameter`, which would refuse a configurable that an environment's worker has not imported.
-        gins._CONFIG.setdefault(key[:2], {})[key.parameter] = as_gins_value(value)
+        gin_config._CONFIG.setdefault(key[:2], {})[key.parameter] = as_gin_value(value)
 
-    def environments_share(self) -> "UsersGin":
+    def for_env_workers(self) -> "UsersGin":
         """Without the agent and the networks, whose modules would import TensorFlow."""
 
         def needed(things: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +132,7 @@ class UsersPart(Part):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._at_home(), unbound_parameters_named():
-            function = gins.ConfigurableReference(self.reference, False).scoped_configurable_fn
+            function = gin_config.ConfigurableReference(self.reference, False).scoped_configurable_fn
             # `@name()` stands for its result, unless it cannot be had without the port's arguments.
             if self.called and (args or kwargs) and not self._needs_arguments():
                 return function()(*args, **kwargs)
@@ -187,11 +189,16 @@ class UsersPart(Part):
 @contextlib.contextmanager
 def callers_gin_set_aside() -> Iterator[None]:
     """Gin is empty and unlocked inside. Afterwards it holds what it did before, and what imports registered."""
-    tables: list[Any] = [gins._CONFIG, gins._OPERATIVE_CONFIG, gins._SINGLETONS, gins._IMPORTS]
+    tables: list[Any] = [
+        gin_config._CONFIG,
+        gin_config._OPERATIVE_CONFIG,
+        gin_config._SINGLETONS,
+        gin_config._IMPORTS,
+    ]
     saved, locked, registered = [table.copy() for table in tables], gin.config_is_locked(), len(_displaced)
     for table in tables:
         table.clear()
-    gins._set_config_is_locked(False)
+    gin_config._set_config_is_locked(False)
     try:
         with gin.config_scope(None), unbound_parameters_named():
             yield
@@ -201,7 +208,7 @@ def callers_gin_set_aside() -> Iterator[None]:
             table.update(contents)
         while len(_displaced) > registered:
             _unregister(*_displaced.pop())
-        gins._set_config_is_locked(locked)
+        gin_config._set_config_is_locked(locked)
 
 
 @contextlib.contextmanager
@@ -215,11 +222,11 @@ def unbound_parameters_named() -> Iterator[None]:
         raise BadInput(f"{cause}. Bind each as name.parameter = value.") from error
 
 
-def as_gins_value(value: Any) -> Any:
+def as_gin_value(value: Any) -> Any:
     """Gin evaluates its references by copying them deeply, each time that it passes them on."""
 
     def convert(item: Any) -> Any:
-        delegate = gins.ParserDelegate(skip_unknown=True)
+        delegate = gin_config.ParserDelegate(skip_unknown=True)
         if isinstance(item, UsersPart):
             return delegate.configurable_reference(item.reference, item.called)
         if isinstance(item, Macro):
@@ -230,22 +237,22 @@ def as_gins_value(value: Any) -> Any:
 
 
 def matching_selectors(selector: str) -> list[str]:
-    return gins._REGISTRY.matching_selectors(selector)
+    return gin_config._REGISTRY.matching_selectors(selector)
 
 
 def matching_constants(name: str) -> dict[str, Any]:
-    return {whole: gins._CONSTANTS[whole] for whole in gins._CONSTANTS.matching_selectors(name)}
+    return {whole: gin_config._CONSTANTS[whole] for whole in gin_config._CONSTANTS.matching_selectors(name)}
 
 
 def selector_of(thing: Any) -> str | None:
     """If gin has registered this function or class."""
-    found = gins._inverse_lookup(thing, allow_decorators=True)
+    found = gin_config._inverse_lookup(thing, allow_decorators=True)
     return found.selector if found else None
 
 
 def names_for(selector: str) -> list[str]:
     """Those that match it, the shortest first."""
-    words, found = selector.split("."), gins._REGISTRY[selector]
+    words, found = selector.split("."), gin_config._REGISTRY[selector]
     return [".".join(words[-1 - dots :]) for dots in range(found.is_method, len(words))]
 
 
@@ -256,7 +263,7 @@ def is_adopted(selector: str) -> bool:
 
 def takes(selector: str, parameter: str) -> bool:
     try:
-        gins.ParsedBindingKey.parse(("", selector, parameter))
+        gin_config.ParsedBindingKey.parse(("", selector, parameter))
     except ValueError:
         return False
     return True
@@ -264,8 +271,10 @@ def takes(selector: str, parameter: str) -> bool:
 
 def constructor(selector: str) -> Callable[..., Any]:
     """The function whose parameters are bound: for a class, its `__init__`."""
-    wrapped = gins._REGISTRY[selector].wrapped
-    return inspect.unwrap(gins._find_class_construction_fn(wrapped) if inspect.isclass(wrapped) else wrapped)
+    wrapped = gin_config._REGISTRY[selector].wrapped
+    return inspect.unwrap(
+        gin_config._find_class_construction_fn(wrapped) if inspect.isclass(wrapped) else wrapped
+    )
 
 
 def parameters(selector: str) -> dict[str, inspect.Parameter]:
@@ -288,22 +297,22 @@ _displaced: list[tuple[str, Any]] = []
 
 
 def _register(selector: str, function: Any) -> None:
-    before = gins._REGISTRY.get(selector)
+    before = gin_config._REGISTRY.get(selector)
     if before and (function is before.wrapped or function is before.wrapper):
         return
     module, _, name = selector.rpartition(".")
     # In a notebook, a new definition takes the place of an old one.
     if before:
-        gins._REGISTRY.pop(selector)
+        gin_config._REGISTRY.pop(selector)
     _displaced.append((selector, before))
     gin.external_configurable(function, name=name, module=module or None)
 
 
 def _unregister(selector: str, before: Any) -> None:
-    if selector in gins._REGISTRY:
-        gins._INVERSE_REGISTRY.pop(gins._REGISTRY.pop(selector).wrapped, None)
+    if selector in gin_config._REGISTRY:
+        gin_config._INVERSE_REGISTRY.pop(gin_config._REGISTRY.pop(selector).wrapped, None)
     if before:
-        gins._REGISTRY[selector] = gins._INVERSE_REGISTRY[before.wrapped] = before
+        gin_config._REGISTRY[selector] = gin_config._INVERSE_REGISTRY[before.wrapped] = before
 
 
 def _without_function(item: Any) -> Any:

@@ -20,13 +20,13 @@ from tf2rl_ports.training.registry import PORTS, owners_of
 MAX_RUNS = 10_000
 
 
-def read_presets(presets: Sequence[StrPath | type]) -> dict[str, StrPath | type]:
+def read_presets(presets: Sequence[StrPath | type], trust: bool) -> dict[str, StrPath | type]:
     """Each under the name that its runs' folders begin with."""
     if not presets:
         raise BadInput("Name at least one preset; `tf2rl-ports list` shows them.")
     named: dict[str, StrPath | type] = {}
     for preset in presets:
-        target = read_target(preset)
+        target = read_target(preset, trust=trust)
         name = f"{re.split('[:.]', target.port)[-1]}-{target.name}"
         if target.folder:
             raise BadInput(f"{preset} is a run. To train its settings on several seeds, give its config.gin.")
@@ -42,13 +42,16 @@ def read_arms(
     bindings: Sequence[str],
     vary: Vary,
     seed_count: int,
+    trust: bool,
 ) -> list[dict[str, Target]]:
     """Each preset's arms, by name. A binding under a port's name goes to that port alone."""
     axes = {axis[0].binding: axis for axis in read_axes(vary)}
-    targets = {name: read_target(preset, gin_files, bindings) for name, preset in presets.items()}
+    targets = {name: read_target(preset, gin_files, bindings, trust) for name, preset in presets.items()}
     owners = {name: set(owners_of(target.get_port())) for name, target in targets.items()}
     used = set.union(*owners.values())
-    sources = {str(file): read_target(next(iter(presets.values())), [file]).added for file in gin_files}
+    sources = {
+        str(file): read_target(next(iter(presets.values())), [file], trust=trust).added for file in gin_files
+    }
     sources |= {text: read_bindings([text]) for text in (*bindings, *axes)}
     for source, statements in sources.items():
         ports = set(map(_owner, statements)) & set(PORTS)

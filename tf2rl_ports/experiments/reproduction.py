@@ -48,6 +48,7 @@ def reproduce(
     labels: Labels | None = None,
     baseline: str | None = None,
     trust_wrappers: bool = False,
+    trust: bool = False,
     on_report: Callable[[Report, Path], None] | None = None,
 ) -> Report:
     """Trains the seeds of each preset in `out`, or continues them, and writes `out/report.html`.
@@ -71,7 +72,7 @@ def reproduce(
     flags = {"steps": steps, "env": env, "env_kwargs": env_kwargs, "workers": workers, "agent": agent}
     tasks = []
     for grid in read_arms(
-        read_presets(listed(presets)), listed(gin_file), listed(bindings), vary, len(seeds)
+        read_presets(listed(presets), trust), listed(gin_file), listed(bindings), vary, len(seeds), trust
     ):
         for arm, config in resolve_grid(grid, flags).items():
             # The target holds the gin files' contents, so editing one does not change the runs that wait.

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import NO_PATHS, Evaluation
 from tf2rl_ports.policy.video import Video
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.files import require_replaceable
-from tf2rl_ports.training.configure import StrPath
-from tf2rl_ports.training.given_env import with_env
+from tf2rl_ports.training.configure import StrPath, listed
+from tf2rl_ports.training.given_env import env_flags, with_env
 from tf2rl_ports.training.registry import get_port
 from tf2rl_ports.training.saved import Choice, find_policy
 
@@ -27,12 +28,13 @@ def evaluate(
     bindings: Sequence[str] = (),
     checkpoint: Choice = None,
     env: Any = None,
+    trust: bool = False,
 ) -> Evaluation:
     """Plays whole games by the port's evaluation rule; one seed gives one result.
 
     `video` is an `.mp4` or `.gif` file to film them in, and `picture` an image file for a navigation run's paths.
-    `bindings` change settings for this evaluation only, such as `dqn.eval_epsilon = 0`. `run` and `checkpoint` are
-    as for `load`. `env` is as for `train`: another environment, or one that the run could record only by name.
+    `bindings` change settings for this evaluation only, such as `dqn.eval_epsilon = 0`. `run`, `checkpoint` and
+    `trust` are as for `load`. `env` is as for `train`: another environment, or one that the run knows only by name.
     """
     show_notices()
     for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
@@ -42,7 +44,10 @@ def evaluate(
         require_replaceable(Path(output))
     with Video(Path(video)) if video else contextlib.nullcontext() as film:
         saved = find_policy(run, checkpoint)
-        config, policy = saved.build(bindings)
+        named = listed(env_flags(env, None)[0]["env"] or ())
+        config, policy = saved.build(
+            Trust(trust, frozenset(each for each in named if ":" in str(each))), bindings
+        )
         config = with_env(config, Path(run), env)
         port = get_port(config.port)
         if picture and not port.draws_paths:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.names import atari_roms
 from tf2rl_ports.errors import BadInput, import_extra
 from tf2rl_ports.run.console import show_notices
@@ -18,7 +19,7 @@ from tf2rl_ports.training.saved import Choice, find_policy
 logger = logging.getLogger(__name__)
 
 
-def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None) -> Path:
+def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None, trust: bool = False) -> Path:
     """`tf.saved_model.load(folder).act(observations)` then maps a batch to the actions of `load(run).act`.
 
     With an LSTM it is `actions, state = act(observations, state)`, from `initial_state(batch_size)`, which is zeros.
@@ -30,7 +31,7 @@ def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None) -> Path:
     is_file = suffix in (".tflite", ".onnx")
     if destination.exists() and (is_file or not destination.is_dir() or any(destination.iterdir())):
         raise BadInput(f"{destination} exists already. Export under a new name.")
-    config, policy = find_policy(run, checkpoint).build()
+    config, policy = find_policy(run, checkpoint).build(Trust(trust))
     import tensorflow as tf
 
     from tf2rl_ports.trained import converted, saved_model

@@ -25,6 +25,7 @@ def import_checkpoint(
     workers: int | None = None,
     bindings: str | Sequence[str] = (),
     gin_file: StrPath | Sequence[StrPath] = (),
+    trust: bool = False,
 ) -> RunSummary:
     """`old_checkpoint` is a folder or a prefix. The rest is as for `train`, which can continue the run in `out`.
 
@@ -34,7 +35,7 @@ def import_checkpoint(
     source, folder = Path(old_checkpoint).expanduser(), Path(out).expanduser()
     if existing_record(folder) or Checkpoints(folder).listed():
         raise BadInput(f"{folder} already holds a run. Import into a new folder.")
-    chosen = read_target(target, listed(gin_file), listed(bindings))
+    chosen = read_target(target, listed(gin_file), listed(bindings), trust=trust)
     if chosen.folder:
         raise BadInput(
             f"The target is a preset, a gin file or a port. For {target}'s settings, give its config.gin."

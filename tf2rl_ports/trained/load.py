@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.training.configure import StrPath
 from tf2rl_ports.training.saved import Choice, find_policy
@@ -10,10 +11,11 @@ if TYPE_CHECKING:
     from tf2rl_ports.policy.policy import Policy
 
 
-def load(run: StrPath, *, checkpoint: Choice = None) -> "Policy":
+def load(run: StrPath, *, checkpoint: Choice = None, trust: bool = False) -> "Policy":
     """`policy.act(observation)` gives an action, and `policy.model` is its Keras model.
 
     `run` is a run folder or "pretrained:<preset>". `checkpoint` is "best" or a step; by default the newest.
+    `trust` allows the code that someone else's run names to be imported and called.
     """
     show_notices()
-    return find_policy(run, checkpoint).build()[1]
+    return find_policy(run, checkpoint).build(Trust(trust))[1]

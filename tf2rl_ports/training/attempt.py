@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,9 +33,9 @@ from tf2rl_ports.training.imported import Imported
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
 from tf2rl_ports.training.registry import port_of
-from tf2rl_ports.training.resume import starting_point
+from tf2rl_ports.training.resume import mirror_record, starting_point
+from tf2rl_ports.training.show import announce_settings
 from tf2rl_ports.training.trainer import Trainer
-from tf2rl_ports.training.unused import warn_of_unused
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
 
 logger = logging.getLogger(__name__)
@@ -72,8 +73,7 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
             if mirror:
                 mirror.update()
             return RunSummary.read(job.out)
-        _warn_of_idle_mirror(job)
-        start = None if checkpoint else imported or WarmStart.read(settings)
+        start = None if checkpoint else imported or WarmStart.read(settings, job.config.trust)
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
         with devices.as_default(), contextlib.closing(port.trainer(settings, plan, devices)) as trainer:
             if checkpoint:
@@ -84,6 +84,7 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                     trainer.restore(state)
                     callbacks.restore(state.get("callbacks", {}))
             _require_frozen(trainer)
+            capture_policy = functools.partial(policy_state, trainer.policy, job.config)
             started_from = (
                 start.apply(trainer) if start else checkpoint and existing_record(job.out).get("started_from")
             )
@@ -95,7 +96,7 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                 "environment": plan.protocol,
                 "devices": devices.names,
                 **({"cpu_only": True} if job.devices == "cpu" else {}),
-                **({"mirror": str(job.mirror.resolve())} if job.mirror else {}),
+                **mirror_record(job),
                 **({"started_from": started_from} if started_from else {}),
             }
             run = Run(
@@ -104,11 +105,11 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                 description,
                 progress,
                 checkpoints,
-                lambda: (policy_state(trainer.policy), {**trainer.state(), "callbacks": callbacks.state()}),
+                lambda: (capture_policy(), {**trainer.state(), "callbacks": callbacks.state()}),
                 mirror,
                 agent=trainer.agent,
                 callbacks=() if imported else callbacks.all,
-                capture_policy=lambda: policy_state(trainer.policy),
+                capture_policy=capture_policy,
                 replay_bytes=plan.replay_bytes,
             )
             if imported:
@@ -150,7 +151,7 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -
 def _checked_plan(port: Port, job: Job) -> Plan:
     settings = job.config.settings
     plan = port.plan(settings)
-    warn_of_unused(job.config, plan)
+    announce_settings(job.config, plan)
     warn_of_environment(job.config, port, plan.protocol)
     memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
     sizes.require_room(port, settings, plan)
@@ -163,14 +164,6 @@ def _checked_plan(port: Port, job: Job) -> Plan:
     if job.mirror and _nested(job.out.resolve(), job.mirror.resolve()):
         raise BadInput(f"The mirror {job.mirror} and the run folder {job.out} must not lie in one another.")
     return plan
-
-
-def _warn_of_idle_mirror(job: Job) -> None:
-    earlier = existing_record(job.out).get("mirror")
-    if earlier and not job.mirror and Path(earlier) != job.out.resolve():
-        logger.warning(
-            "This run was mirrored to %s, which now falls behind. Give --mirror to keep it up.", earlier
-        )
 
 
 def _nested(one: Path, other: Path) -> bool:

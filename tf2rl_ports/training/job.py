@@ -19,3 +19,4 @@ class Job:
     learner: str | None = None
     callbacks: tuple[Any, ...] = ()
     """Those given from Python. The settings have those from gin."""
+    discard_replay: bool = False

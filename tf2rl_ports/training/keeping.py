@@ -7,10 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.loops.base import EvaluationSchedule
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.policy.probe import take_probe
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.run.history import Kept
@@ -26,12 +28,15 @@ ENOUGH_EPISODES = 10
 """The fewest on which a best policy, or a stop, may rest."""
 
 
-def policy_state(policy: Policy) -> State:
+def policy_state(policy: Policy, config: Config) -> State:
     """A checkpoint's part "policy"."""
     values = weights.values_of(policy.model.variables)
     if not all(np.isfinite(value).all() for value in values):
         raise RunFailure("Training diverged: the weights hold NaN or infinity. They were not saved.")
-    return {"spaces": policy.spaces.state(), "weights": values}
+    state: State = {"spaces": policy.spaces.state(), "weights": values}
+    if config.users_code.sources:
+        state["probe"] = take_probe(policy)
+    return state
 
 
 def confirmed(run: Run, evaluation: Evaluation, play: Callable[[int, int], Evaluation]) -> Evaluation | None:
@@ -58,7 +63,7 @@ def update_best_and_early_stop(run: Run, evaluation: Evaluation, policy: Policy)
     """
     rows = _rows(evaluation)
     for row in rows:
-        run.keep_if_best(row, functools.partial(policy_state, policy))
+        run.keep_if_best(row, functools.partial(policy_state, policy, run.config))
     if _reach_goal(run, rows) and not run.stop_wanted:
         means = ", ".join(f"{row.mean_return:g} over {row.episodes} episodes" for row in rows)
         logger.info("A return of %s reaches %g, so the run ends.", means, run.settings.stop_at_return)

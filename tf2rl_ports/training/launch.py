@@ -1,7 +1,6 @@
 """`train()`: checks the request, and hands it to its port."""
 
 import functools
-import logging
 import os
 import re
 import signal
@@ -17,9 +16,7 @@ from tf2rl_ports.training.configure import StrPath, Target, listed, read_target
 from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.given_env import env_flags, remember_env
 from tf2rl_ports.training.job import Job
-from tf2rl_ports.training.stored_target import devices_used
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.training.resume import devices_used, own_mirror
 
 
 def train(
@@ -51,6 +48,8 @@ def train(
     log_dir: StrPath | None = None,
     prev_log: StrPath | None = None,
     gpu_id: int | None = None,
+    trust: bool = False,
+    discard_replay: bool = False,
 ) -> RunSummary | None:
     """Trains a preset, a gin file or a port's defaults; the same call again continues the run.
 
@@ -58,6 +57,7 @@ def train(
     `env` is an id, a class, a factory or an instance, and `env_kwargs` are the arguments that build it.
     `agent` is a subclass of the port's agent, and `callbacks` are instances of `Callback`.
     `init_from` is a run, or "pretrained:<preset>", whose weights a new run starts from.
+    `trust` allows the code that someone else's run names to be imported and called.
     The keywords are the flags of `tf2rl-ports train`; `bindings`, `gin_param` and `gin_params` are one thing.
     Raises `BadInput` before anything is changed. On SIGINT it saves and raises `Interrupted`, which is a
     `KeyboardInterrupt`; on SIGTERM it saves and raises `SystemExit(143)`. Returns None only in a process that
@@ -69,20 +69,11 @@ def train(
     if mirror is not None and google_colab:
         raise BadInput("Give --mirror or --google_colab, not both: the second is a mirror on Drive.")
     chosen = read_target(
-        target, listed(gin_file), [*listed(bindings), *listed(gin_param), *listed(gin_params)]
+        target, listed(gin_file), [*listed(bindings), *listed(gin_param), *listed(gin_params)], trust
     )
-    flags: dict[str, Any] = {
-        "seed": seed,
-        "steps": steps,
-        "workers": workers,
-        "gpu_id": gpu_id,
-        "agent": agent,
-    }
-    flags |= {
-        "init_from": None if init_from is None else os.fspath(init_from),
-        "init_checkpoint": init_checkpoint,
-    }
-    flags |= {"stop_at_return": stop_at_return, "keep_policy_every": keep_policy_every}
+    flags: dict[str, Any] = {"seed": seed, "steps": steps, "workers": workers, "gpu_id": gpu_id}
+    flags |= {"agent": agent, "stop_at_return": stop_at_return, "keep_policy_every": keep_policy_every}
+    flags |= {"init_from": init_from and os.fspath(init_from), "init_checkpoint": init_checkpoint}
     port = chosen.get_port(job_name=job_name, task=task, learner=learner)
     of_env, given = env_flags(env, env_kwargs)
     if not port.takes_roles and (job_name, task, learner) != (None, None, None):
@@ -99,6 +90,8 @@ def train(
             f"{chosen.folder / 'config.gin'}; to start from its weights, use --init_from."
         )
     copy = drive_mirror(folder) if google_colab else Path(mirror).expanduser() if mirror else None
+    if mirror is None and not google_colab and job_name != "actor":
+        copy = own_mirror(folder)
     continued = chosen.continuing(folder, copy)
     resolved = (continued or chosen).config(flags, config, given)
     if not continued:
@@ -114,6 +107,7 @@ def train(
         task,
         learner,
         tuple(listed(() if callbacks is None else callbacks)),
+        discard_replay,
     )
     remember_env(folder, given)
     from tf2rl_ports.training.attempt import train_here

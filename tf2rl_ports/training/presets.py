@@ -1,15 +1,20 @@
-"""The gin files that ship with the package, and what their opening comments say."""
+"""What ships with the package: the gin files, and the trained policies named `pretrained:<preset>`."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import tf2rl_ports
+from tf2rl_ports.errors import BadInput, did_you_mean
 from tf2rl_ports.training.registry import PORTS
 
 _PACKAGE = Path(tf2rl_ports.__file__).parent
 PRESET_FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "gin"
 """Inside the package in a wheel; beside it in a checkout or an editable install."""
+PRETRAINED = "pretrained:"
+PRETRAINED_FOLDER = _PACKAGE / "pretrained"
+MAX_PRETRAINED_BYTES = 25_000_000
 
 
 @dataclass(frozen=True)
@@ -21,13 +26,50 @@ class Preset:
     """Original, corrected or tuned."""
     environment: str
     corrected: str | None
-    """For an original: the preset that mends its faults."""
+    """For an original: the preset that fixes its faults."""
     expect: str | None = None
     """The score and the time that were measured, if it has been run."""
 
     @property
     def port(self) -> str:
         return self.name.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The contents of `<port>/<name>.json`, which says how the policy beside it was made."""
+
+    preset: str
+    command: str
+    seed: int
+    commit: str
+    checkpoint: str
+    """Which of the run's policies it is: "last", "best" or a step."""
+    agent_steps: int
+    mean_return: float
+    """Of `tf2rl-ports eval` with its default seed."""
+    episodes: int
+
+    @property
+    def path(self) -> Path:
+        return PRETRAINED_FOLDER / f"{self.preset}.npz"
+
+
+def all_pretrained() -> dict[str, Pretrained]:
+    found = [
+        Pretrained(**json.loads(path.read_bytes())) for path in sorted(PRETRAINED_FOLDER.glob("*/*.json"))
+    ]
+    return {each.preset: each for each in found}
+
+
+def find_pretrained(name: str) -> Pretrained:
+    preset, known = name.removeprefix(PRETRAINED).lower(), all_pretrained()
+    if preset not in known:
+        raise BadInput(
+            f"No trained policy ships for {preset!r}.{did_you_mean(preset, known)} "
+            f"There are: {', '.join(known) or 'none'}."
+        )
+    return known[preset]
 
 
 def all_presets() -> dict[str, Preset]:

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tf2rl_ports.compute.runtime import start_tensorflow
@@ -11,6 +12,7 @@ from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.users_gin import callers_gin_set_aside
 from tf2rl_ports.errors import BadInput, did_you_mean
 from tf2rl_ports.user_code import objects
+from tf2rl_ports.user_code.modules import import_user_module
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Port
@@ -66,6 +68,21 @@ def owners_of(port: "Port") -> list[str]:
     names = [named] if isinstance(named, str) and named.isidentifier() else []
     names += [name for each in type(port).__mro__ if (name := stock_name(each))][:1]
     return [*names, own, own.lower(), re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", own).lower()]
+
+
+def ports_in(modules: Sequence[str]) -> list[str]:
+    """Those that these modules define, each as `module:Class`."""
+    if not modules:
+        return []
+    start_tensorflow()
+    from tf2rl_ports.training.contract import Port
+
+    with callers_gin_set_aside():
+        for module in modules:
+            import_user_module(module)
+    classes = [each for name in modules for _, each in inspect.getmembers(sys.modules[name], inspect.isclass)]
+    ports = [each for each in classes if issubclass(each, Port) and not inspect.isabstract(each)]
+    return sorted({objects.name_of(each) for each in ports if each.__module__ in modules})
 
 
 def _outside_port(name: str) -> "Port":

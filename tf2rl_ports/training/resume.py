@@ -8,10 +8,12 @@ from tf2rl_ports.config.resolved import differences
 from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
-from tf2rl_ports.run.folder import existing_record
+from tf2rl_ports.run.folder import existing_record, read_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.training.configure import config_from_text
 from tf2rl_ports.training.job import Job
+from tf2rl_ports.training.saved import SavedPolicy
+from tf2rl_ports.user_code.signatures import is_signed, signature
 
 logger = logging.getLogger(__name__)
 
@@ -26,21 +28,51 @@ def starting_point(job: Job, checkpoints: Checkpoints, mirror: Mirror | None = N
         if mirror.fetch():
             checkpoint = checkpoints.newest()
     for folder in [] if checkpoint else filter(None, (job.out, job.mirror)):
-        if Checkpoints(folder).listed() or _had_saved(folder):
+        if Checkpoints(folder).listed() or existing_record(folder).get("saved_steps") is not None:
             raise BadInput(
                 f"{folder} holds a run, but no intact checkpoint to continue from. Nothing was changed. Restore "
                 "its checkpoints from a copy, or start again in another folder."
             )
-    if checkpoint and not checkpoint.has_pieces:
-        logger.warning(
-            "No checkpoint has its whole replay. Continuing with everything else and an empty replay: "
-            "this run will differ from an unbroken one."
+    if checkpoint and not checkpoint.has_pieces and not job.discard_replay:
+        raise BadInput(
+            f"The replay in {job.out} is damaged or missing. Nothing was changed. Restore checkpoints/pieces from a "
+            "copy, or add --discard_replay to go on with an empty replay, unlike an unbroken run."
         )
+    if checkpoint and (edited := job.config.edited_since(checkpoint.progress["config"])):
+        SavedPolicy.from_checkpoint(job.config.port, checkpoint).policy_under(job.config)
+        logger.info("Continuing with the edited code of %s.", " and ".join(edited))
     return checkpoint
 
 
-def _had_saved(folder: Path) -> bool:
-    return existing_record(folder).get("saved_steps") is not None
+def devices_used(folder: Path) -> int | str:
+    record = existing_record(folder)
+    return "cpu" if record.get("cpu_only") else len(record.get("devices") or [None])
+
+
+def mirror_record(job: Job) -> dict[str, str]:
+    """For `run.json`. The signature covers the folder too, so that a copy of the run leaves the mirror alone."""
+    if not job.mirror:
+        return {}
+    mirror = str(job.mirror.resolve())
+    return {"mirror": mirror, "mirror_signature": signature(f"{job.out.resolve()}\0{mirror}")}
+
+
+def own_mirror(folder: Path) -> Path | None:
+    """The mirror that this user last gave for this folder."""
+    try:
+        record = read_record(folder)
+    except BadInput:
+        return None
+    if not (mirror := record.get("mirror")) or mirror == str(folder.resolve()):
+        return None
+    if not is_signed(f"{folder.resolve()}\0{mirror}", record.get("mirror_signature")):
+        logger.warning(
+            "This run names the mirror %s, but not by your command here. To use it, give --mirror.", mirror
+        )
+        return None
+    if not Path(mirror).is_dir():
+        raise BadInput(f"This run's mirror {mirror} is not there. Mount it, or give --mirror: '' for none.")
+    return Path(mirror)
 
 
 def _require_same_run(job: Job, folder: Path, checkpoint: Checkpoint | None) -> None:
@@ -54,7 +86,7 @@ def _require_same_run(job: Job, folder: Path, checkpoint: Checkpoint | None) -> 
         stored = read_config_text(folder / "config.gin")
     else:
         return
-    then, now = config_from_text(port, stored, objects=job.config.objects), job.config
+    then, now = config_from_text(port, stored, objects=job.config.objects, trust=job.config.trust), job.config
     if lines := differences(then.fixed_bindings(), now.fixed_bindings(), "in the run", "now"):
         if then.settings.agent and not now.settings.agent:
             lines += (
@@ -64,5 +96,3 @@ def _require_same_run(job: Job, folder: Path, checkpoint: Checkpoint | None) -> 
             f"{folder} holds a run with other settings. `tf2rl-ports train {shlex.quote(str(folder))}` continues it "
             f"with its own; for a new run, choose another folder.{lines}"
         )
-    if folder == job.out or not (job.out / "config.gin").exists():
-        now.warn_of_edits(stored)

@@ -1,6 +1,7 @@
 """Finds a trained policy: a run's newest, its best, that of a step, or one that ships with the package."""
 
 import dataclasses
+import logging
 import numbers
 import os
 import re
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tf2rl_ports.compute.gpus import choose_devices
 from tf2rl_ports.config.resolved import Config
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run import history
@@ -18,12 +20,14 @@ from tf2rl_ports.run.archive import read_state
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import read_record
 from tf2rl_ports.state import State
-from tf2rl_ports.training import pretrained
 from tf2rl_ports.training.configure import StrPath, config_from_text
-from tf2rl_ports.training.registry import get_port
+from tf2rl_ports.training.presets import PRETRAINED, find_pretrained
+from tf2rl_ports.training.registry import port_of
 
 if TYPE_CHECKING:
     from tf2rl_ports.policy.policy import Policy
+
+logger = logging.getLogger(__name__)
 
 Choice = int | str | None
 """None or "last"; "best", or "best:GAME" for one of several games; or a step."""
@@ -48,6 +52,12 @@ class SavedPolicy:
     def from_file(cls, contents: State) -> "SavedPolicy":
         return cls(contents["port"], contents["config"], contents["agent_steps"], contents["policy"])
 
+    @classmethod
+    def from_checkpoint(cls, port: str, checkpoint: Checkpoint) -> "SavedPolicy":
+        return cls(
+            port, checkpoint.progress["config"], checkpoint.steps, checkpoint.read("policy"), checkpoint
+        )
+
     def as_file(self) -> State:
         return {
             "port": self.port,
@@ -56,31 +66,44 @@ class SavedPolicy:
             "policy": self.state,
         }
 
-    def build(self, bindings: Sequence[str] = ()) -> tuple[Config, "Policy"]:
-        config = config_from_text(self.port, self.config_text, bindings)
-        config.warn_of_edits(self.config_text)
+    def build(self, trust: Trust, bindings: Sequence[str] = ()) -> tuple[Config, "Policy"]:
+        config = config_from_text(self.port, self.config_text, bindings, trust=trust)
         if bindings:
-            trained = config_from_text(self.port, self.config_text).settings
+            trained = config_from_text(self.port, self.config_text, trust=config.trust).settings
             config = dataclasses.replace(config, settings=config.settings.for_weights_of(trained))
-        port = get_port(self.port)
+        choose_devices()
+        return config, self.policy_under(config)
+
+    def policy_under(self, config: Config) -> "Policy":
+        """Refuses where the user's code was edited so that the network computes something else."""
+        from tf2rl_ports.policy.probe import passes
         from tf2rl_ports.rl import weights
         from tf2rl_ports.training import sizes
         from tf2rl_ports.training.contract import Plan
 
-        choose_devices()
-        spaces = Spaces.from_state(self.state["spaces"])
+        edited, probe = " and ".join(config.edited_since(self.config_text)), self.state.get("probe")
+        port, spaces = port_of(config), Spaces.from_state(self.state["spaces"])
         with config.in_gin():
             sizes.require_room(port, config.settings, Plan(spaces, {}, None))
             policy = port.policy(config.settings, spaces)
-        weights.restore(policy.model.variables, self.state["weights"])
+            weights.restore(policy.model.variables, self.state["weights"])
+            if edited and probe is None:
+                logger.warning(
+                    "The code of %s has changed, and this run cannot tell if its network has.", edited
+                )
+            elif edited and probe and not passes(policy, probe):
+                raise BadInput(
+                    f"The code of {edited} has changed since this run was saved, and its network no longer gives "
+                    "the saved outputs. Put the code back as it was, and give the new network another name."
+                )
         policy.xla = config.settings.execution == "fast"
-        return config, policy
+        return policy
 
 
 def find_policy(run: StrPath, choice: Choice = None) -> SavedPolicy:
     wanted = _parsed(choice)
-    if (name := os.fspath(run)).startswith(pretrained.PREFIX):
-        shipped = pretrained.find_pretrained(name)
+    if (name := os.fspath(run)).startswith(PRETRAINED):
+        shipped = find_pretrained(name)
         if wanted not in ("last", "best", shipped.agent_steps):
             raise BadInput(
                 f"{name} is one policy, that of step {shipped.agent_steps:,}. Leave out --checkpoint."
@@ -89,7 +112,7 @@ def find_policy(run: StrPath, choice: Choice = None) -> SavedPolicy:
     folder = Path(run).expanduser()
     port = read_record(folder)["port"]
     if wanted == "last":
-        return _of_checkpoint(port, Checkpoints(folder).require_policy())
+        return SavedPolicy.from_checkpoint(port, Checkpoints(folder).require_policy())
     if isinstance(wanted, str):
         return SavedPolicy.from_file(history.read_kept(folder, _best(folder, wanted.partition(":")[2])))
     return _of_step(port, folder, wanted)
@@ -107,13 +130,6 @@ def _parsed(choice: Choice) -> int | str:
     raise BadInput(f"--checkpoint takes best, last or a step; not {choice!r}.")
 
 
-def _of_checkpoint(port: str, checkpoint: Checkpoint) -> SavedPolicy:
-    progress = checkpoint.progress
-    return SavedPolicy(
-        port, progress["config"], progress["agent_steps"], checkpoint.read("policy"), checkpoint
-    )
-
-
 def _best(folder: Path, game: str) -> history.Kept:
     best = history.best_policies(folder)
     if not best:
@@ -122,7 +138,7 @@ def _best(folder: Path, game: str) -> history.Kept:
         )
     if game not in best:
         choices = " or ".join(f"best:{name}" if name else "best" for name in best)
-        several = " Its games are not pooled, so each has a best of its own." * (len(best) > 1)
+        several = " Its games are not pooled, so each has a best of its own." if len(best) > 1 else ""
         raise BadInput(f"For {folder}, give --checkpoint {choices}.{several}")
     return best[game]
 
@@ -132,13 +148,13 @@ def _of_step(port: str, folder: Path, step: int) -> SavedPolicy:
     kept = [row for row in history.kept_policies(folder) if row.due_at is not None or row in best]
     newest = Checkpoints(folder).newest(policy_only=True)
     if newest and newest.progress["agent_steps"] == step:
-        return _of_checkpoint(port, newest)
+        return SavedPolicy.from_checkpoint(port, newest)
     for row in sorted(kept, key=lambda row: row.agent_steps != step):
         if step in (row.agent_steps, row.due_at):
             return SavedPolicy.from_file(history.read_kept(folder, row))
     steps = {row.agent_steps for row in kept} | ({newest.progress["agent_steps"]} if newest else set())
     nearest = sorted(sorted(steps, key=lambda each: abs(each - step))[:_STEPS_LISTED])
-    more = f", and others that {history.INDEX} lists" * (len(steps) > len(nearest))
+    more = f", and others that {history.INDEX} lists" if len(steps) > len(nearest) else ""
     raise BadInput(
         f"{folder} has no policy of step {step}. It has: {', '.join(map(str, nearest)) or 'none'}{more}. "
         "A run keeps one every N steps with --keep_policy_every N."

@@ -1,22 +1,71 @@
-"""A configuration as `show` prints it: a gin file that explains itself."""
+"""A configuration as the user is told of it: in full by `show`, and in notices as a run starts."""
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING
+
+from gymnasium.spaces import Box, Dict
 
 from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.meanings import meanings_of
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
-from tf2rl_ports.training.configure import Target
-from tf2rl_ports.training.footprint import describe_footprint
+from tf2rl_ports.run import memory
+from tf2rl_ports.run.console import size
+from tf2rl_ports.training.presets import Preset
+from tf2rl_ports.training.registry import port_of
+
+if TYPE_CHECKING:
+    from tf2rl_ports.training.contract import Plan
+
+logger = logging.getLogger(__name__)
+
+_TENSORFLOW_BYTES = 900e6
+_CHECKPOINTS_DURING_A_SAVE = 3
 
 
-def explained(target: Target, config: Config) -> str:
-    preset, meanings = target.preset, meanings_of(config)
+def explained(config: Config, preset: Preset | None) -> str:
+    """A gin file with each setting's meaning, and what a run would need."""
+    meanings = meanings_of(config)
     lines = [f"{WRITTEN_BY_US}{preset.name if preset else config.port}."]
     lines += [f"# {preset.about}."] if preset else []
     lines += ["", *(f"import {module}" for module in config.imports)]
     for name, value in config.bindings().items():
         lines += [f"# {meanings[name]}"] if name in meanings else []
         lines.append(f"{name} = {value}")
-    notes = describe_footprint(config)
+    notes = _footprint(config)
     if preset and preset.expect:
         notes.append(f"Expect from the preset, if it is not changed: {preset.expect}.")
     return "\n".join([*lines, "", *(f"# {note}" for note in notes), upgrade.MARK])
+
+
+def announce_settings(config: Config, plan: "Plan") -> None:
+    """Names the bindings that this environment leaves without effect, and those that reproduce a fault."""
+    from tf2rl_ports.rl.layers import holds_images
+
+    # Ape-X's observation may be a Dict: the environment's own, and the previous action.
+    space = plan.spaces.observation
+    parts = space.values() if isinstance(space, Dict) else [space]
+    images = any(isinstance(part, Box) and holds_images(part) for part in parts)
+    config.warn_of_unused(images)
+    if faults := config.faults(images):
+        logger.info("These settings reproduce faults of the origin: %s.", ", ".join(faults))
+
+
+def _footprint(config: Config) -> list[str]:
+    port = port_of(config)
+    with config.in_gin():
+        plan = port.plan(config.settings)
+        announce_settings(config, plan)
+        from tf2rl_ports.training import sizes
+
+        sizes.require_room(port, config.settings, dataclasses.replace(plan, replay_bytes=0, batch=None))
+        parameters = port.policy(config.settings, plan.spaces).model.count_params()
+    weight_bytes = 4 * parameters * plan.weight_copies
+    return [
+        f"Environment: {plan.protocol['id']}. The policy has {parameters:,} parameters.",
+        f"Memory: about {size(_TENSORFLOW_BYTES + weight_bytes + plan.replay_bytes)} in the main process, of which "
+        f"stored transitions take {size(plan.replay_bytes)}. Available here: {size(memory.available_bytes())}.",
+        f"Disk: {size(_CHECKPOINTS_DURING_A_SAVE * weight_bytes)} for checkpoints, and up to "
+        f"{size(plan.replay_bytes)} for a replay before compression (Atari frames shrink over tenfold).",
+    ]

@@ -22,12 +22,15 @@ def make_agent(
     bindings: str | Sequence[str] = (),
     agent: "type[Agent] | None" = None,
     devices: int | str = 1,
+    trust: bool = False,
 ) -> Any:
     """The untrained agent that `train` would start with, for the spaces of `env`, or else of the preset's own.
 
     `agent` is a subclass to build in place of the stock one. Nothing is written, and `env` is not stepped.
     """
-    config = read_target(target, bindings=listed(bindings)).config({"seed": seed, "agent": agent})
+    config = read_target(target, bindings=listed(bindings), trust=trust).config(
+        {"seed": seed, "agent": agent}
+    )
     config = with_source_rules(config)
     port, settings = port_of(config), config.settings
     import keras
@@ -41,7 +44,7 @@ def make_agent(
     with config.in_gin(), where.as_default():
         spaces = port.plan(settings).spaces if env is None else port.spaces_for(settings, env)
         sizes.require_room(port, settings, Plan(spaces, {}, None))
-        start = WarmStart.read(settings)
+        start = WarmStart.read(settings, config.trust)
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
         built = port.make_agent(settings, spaces, where)
         if start:

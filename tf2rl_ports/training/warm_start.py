@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from tf2rl_ports.config import CommonSettings
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import differences, nested, sample_parts
@@ -21,7 +22,7 @@ from tf2rl_ports.training.environment import network_spaces
 from tf2rl_ports.training.gym_port import GymPort
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.old_states import stored_agent
-from tf2rl_ports.training.registry import get_port
+from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import IMPORTED, find_policy
 from tf2rl_ports.training.trainer import Trainer
 
@@ -45,7 +46,7 @@ class WarmStart:
     """The variables of whatever the source's subclass held, by attribute."""
 
     @classmethod
-    def read(cls, settings: CommonSettings) -> "WarmStart | None":
+    def read(cls, settings: CommonSettings, trust: Trust) -> "WarmStart | None":
         """None without `init_from`. It builds the source's networks, so seed Keras afterwards."""
         if settings.init_from is None:
             if settings.init_checkpoint is not None:
@@ -60,8 +61,8 @@ class WarmStart:
                 "with `tf2rl-ports import`, or give that run's folder to --init_from."
             )
         saved = find_policy(source, settings.init_checkpoint)
-        config, policy = saved.build()
-        networks, port = {"": policy.model}, get_port(saved.port)
+        config, policy = saved.build(trust)
+        networks, port = {"": policy.model}, port_of(config)
         stored = stored_agent(saved.checkpoint.read("state")) if saved.checkpoint else {}
         if stored and isinstance(port, GymPort):
             with config.in_gin():

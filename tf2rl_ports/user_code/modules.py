@@ -12,7 +12,7 @@ from tf2rl_ports.user_code.tracebacks import users_error
 
 def import_user_module(name: str) -> None:
     """Looks among the installed modules, then in the working directory."""
-    if os.getcwd() not in sys.path and not _inside_run_folder(Path.cwd()):
+    if os.getcwd() not in sys.path and not inside_run_folder(Path.cwd()):
         sys.path.append(os.getcwd())
     importlib.invalidate_caches()
     parts = name.split(".")
@@ -23,7 +23,7 @@ def import_user_module(name: str) -> None:
             if prefix in sys.modules:
                 continue
             spec = importlib.util.find_spec(prefix)
-            if spec and spec.has_location and _inside_run_folder(Path(str(spec.origin)).parent):
+            if spec and spec.has_location and inside_run_folder(Path(str(spec.origin)).parent):
                 raise BadInput(f"Not importing {spec.origin}: code inside a run folder is never run.")
             importlib.import_module(prefix)
     except BadInput:
@@ -35,7 +35,7 @@ def import_user_module(name: str) -> None:
         ) from error
 
 
-def _inside_run_folder(folder: Path) -> bool:
+def inside_run_folder(folder: Path) -> bool:
     folder = folder.resolve()
     return any(
         (parent / "run.json").is_file() and (parent / "config.gin").is_file()

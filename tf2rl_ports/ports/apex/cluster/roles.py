@@ -1,19 +1,15 @@
 """Which role of a cluster this process takes, and where its learner is. Imports no TensorFlow."""
 
-import contextlib
 import ipaddress
 import json
-import os
 import re
-import secrets
 import socket
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.slurm import own_variables
+from tf2rl_ports.user_code.signatures import user_secret
 
 TOKEN_VARIABLE = "TF2RL_PORTS_TOKEN"
 ACTORS_ENVIRONMENT = {
@@ -118,22 +114,10 @@ def checked_free(address: Address) -> Address:
 
 def _user_token() -> str:
     """Shared by this user's commands, through a file that nobody else can read."""
-    path = Path.home() / ".tf2rl_ports" / "apex_token"
     try:
-        path.parent.mkdir(0o700, exist_ok=True)
-        # Of commands that start together, the first link wins, and none sees half a file.
-        with (
-            tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as new,
-            contextlib.suppress(FileExistsError),
-        ):
-            new.write(secrets.token_hex(16).encode())
-            os.link(new.name, path)
-        token, status = os.fsdecode(path.read_bytes().strip()), path.stat()
+        return user_secret("apex_token")
     except OSError as error:
-        raise BadInput(f"Cannot keep a token in {path}: {error.strerror}. Set {TOKEN_VARIABLE}.") from error
-    if not token or status.st_mode & 0o077 or status.st_uid != os.geteuid():
-        raise BadInput(f"{path} is empty, or open to other users. Delete it, or set {TOKEN_VARIABLE}.")
-    return token
+        raise BadInput(f"Cannot keep a token: {error}. Fix that, or set {TOKEN_VARIABLE}.") from error
 
 
 def _from_tf_config(variables: Mapping[str, str]) -> Role | None:

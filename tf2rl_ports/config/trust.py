@@ -1,0 +1,79 @@
+"""A run folder is data: the code that it names is imported or called only if the user vouches for it."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tf2rl_ports.config.parts import leaves
+from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, Statement, gin_text
+from tf2rl_ports.errors import BadInput
+from tf2rl_ports.user_code.modules import import_user_module
+
+_NEVER_CODE = ("init_from", "init_checkpoint", "scene_dir", "server_ip")
+_OUR_ENVIRONMENT = re.compile(r"tf2rl_ports\.(envs|ports\.\w+):[\w/]+-v\d+")
+
+
+@dataclass(frozen=True)
+class Trust:
+    granted: bool = False
+    """Whether the command has `--trust`."""
+    named: frozenset[str] = frozenset()
+    """The code that the command names itself, each as `module`, `module:Name`, `@reference` or `%constant`."""
+
+    def extended_to(self, statements: Sequence[Statement], is_built_in: Callable[[str], bool]) -> "Trust":
+        """This trust, with the code that the statements name. Refuses foreign ones that nothing vouches for."""
+        macros = {f"%{each.owner}" for each in statements if isinstance(each, Binding) and not each.parameter}
+        code = [
+            (name, each) for each in statements for name in _code_in(each, is_built_in) if name not in macros
+        ]
+        own = self.named | {name for name, each in code if not each.foreign}
+        modules = {found[1] for name in own if (found := re.match(r"([\w.]+)(:[\w.<]|$)", name))} - {
+            "__main__"
+        }
+        refused = {
+            name: each.place
+            for name, each in code
+            if not (self.granted or name in own or any(_is_of(module, name) for module in modules))
+        }
+        if refused:
+            lines = "".join(f"\n  {name}  ({place})" for name, place in refused.items())
+            raise BadInput(
+                f"This run is not signed as yours, and opening it would import or call:{lines}\n"
+                "If you trust whoever made it, add --trust, or trust=True in Python."
+            )
+        return Trust(self.granted, own | {name for name, _ in code})
+
+
+NO_TRUST = Trust()
+
+
+def _code_in(statement: Statement, is_built_in: Callable[[str], bool]) -> Iterator[str]:
+    if isinstance(statement, Import):
+        yield statement.module
+        return
+    for item in leaves(statement.value):
+        if isinstance(item, Macro):
+            yield gin_text(item)
+        elif isinstance(item, Reference):
+            if not is_built_in(name := item.name.rpartition("/")[2]):
+                yield f"@{name}"
+        elif (
+            ":" in str(item)
+            and statement.parameter not in _NEVER_CODE
+            and not _OUR_ENVIRONMENT.fullmatch(str(item))
+        ):
+            yield str(item)
+
+
+def _is_of(module: str, name: str) -> bool:
+    """Whether a name means this module or what it defines, and not something that it only imports."""
+    found = re.fullmatch(
+        rf"{re.escape(module)}(:\.?(?P<object>[\w/-]+))?|@({re.escape(module)}\.)?(?P<part>\w+)", name
+    )
+    if not found or name == module:
+        return bool(found)
+    import_user_module(module)
+    thing = getattr(sys.modules[module], found["object"] or found["part"], None)
+    # An environment's id is no attribute of the module that registers it.
+    return bool(found["object"]) if thing is None else getattr(thing, "__module__", None) == module
