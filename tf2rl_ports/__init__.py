@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tf2rl_ports.report.statuses import status
     from tf2rl_ports.rl.transitions import Transitions
     from tf2rl_ports.run.run import Episode, Run
+    from tf2rl_ports.tensor_envs.base import TensorEnv
     from tf2rl_ports.trained.evaluate import evaluate
     from tf2rl_ports.trained.export import export
     from tf2rl_ports.trained.import_checkpoint import import_checkpoint
@@ -62,6 +63,7 @@ _HOMES = {
 }
 _NEED_TENSORFLOW = {
     "Policy": "policy.policy",
+    "TensorEnv": "tensor_envs.base",
     "Plan": "training.contract",
     "Port": "training.contract",
     "Trainer": "training.trainer",

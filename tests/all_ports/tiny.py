@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.support import bindings_for
 
-SYNCHRONOUS = ("dqn", "ddpg", "paac", "mpi_pg")
+SYNCHRONOUS = ("dqn", "ddpg", "paac", "ppo", "sac", "td3", "mpi_pg")
 
 # The quickest preset of each port.
 PRESETS = {
@@ -12,6 +12,9 @@ PRESETS = {
     "ddpg": "ddpg/pendulum",
     "a3c": "a3c/cartpole",
     "paac": "paac/cartpole",
+    "ppo": "ppo/cartpole",
+    "sac": "sac/pendulum",
+    "td3": "td3/pendulum",
     "apex": "apex/cartpole",
     "mpi_pg": "mpi_pg/cartpole",
     "nav_a3c": "nav_a3c/rooms",
@@ -25,6 +28,7 @@ _OFF_POLICY = {
     "hidden_units": [4, 4],
     "num_eval_episodes": 1,
 }
+_BURSTS = {**_OFF_POLICY, "start_steps": 10, "train_freq": 5}
 _ACTOR_CRITIC = {
     "n_threads": 2,
     "t_max": 5,
@@ -48,6 +52,17 @@ _SETTINGS = {
     "ddpg": _OFF_POLICY,
     "a3c": _ACTOR_CRITIC,
     "paac": {**_ACTOR_CRITIC, "env_processes": 0},
+    "ppo": {
+        "num_envs": 2,
+        "rollout_steps": 5,
+        "epochs": 2,
+        "minibatches": 2,
+        "hidden_units": [4],
+        "eval_episodes": 1,
+        "env_processes": 0,
+    },
+    "sac": _BURSTS,
+    "td3": _BURSTS,
     "apex": {
         "num_actors": 1,
         "trajectory": 4,

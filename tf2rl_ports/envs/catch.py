@@ -8,11 +8,11 @@ from PIL import Image
 
 from tf2rl_ports.envs.stages import FrameStack
 
-_SIDE = 21
-_START_ROW, _PADDLE_ROW = 4, 16
-_REACH = 2
+SIDE = 21
+START_ROW, PADDLE_ROW = 4, 16
+REACH = 2
 """Cells of the paddle on either side of its centre, and cells that it moves in a step."""
-_LEFT, _RIGHT, _STAY = range(3)
+LEFT, RIGHT, STAY = range(3)
 _PICTURE_ZOOM = 12
 
 
@@ -24,40 +24,40 @@ class Board(gym.Env):
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
         self.action_space = gym.spaces.Discrete(3)
-        self.observation_space = gym.spaces.Box(0, 255, (_SIDE, _SIDE), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self._paddle = int(self.np_random.integers(_REACH, _SIDE - _REACH))
+        self._paddle = int(self.np_random.integers(REACH, SIDE - REACH))
         self._speed = int(self.np_random.integers(-2, 3))
-        self._column, self._row = int(self.np_random.integers(0, _SIDE)), _START_ROW
-        return self.step(_STAY)[0], {}
+        self._column, self._row = int(self.np_random.integers(0, SIDE)), START_ROW
+        return self.step(STAY)[0], {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        edge = _SIDE - 1
-        if action == _LEFT and self._paddle >= 2 * _REACH:
-            self._paddle -= _REACH
-        elif action == _RIGHT and self._paddle <= edge - 2 * _REACH:
-            self._paddle += _REACH
+        edge = SIDE - 1
+        if action == LEFT and self._paddle >= 2 * REACH:
+            self._paddle -= REACH
+        elif action == RIGHT and self._paddle <= edge - 2 * REACH:
+            self._paddle += REACH
         self._column += self._speed
         self._row += 1
         if not 0 <= self._column <= edge:
             self._column = -self._column if self._column < 0 else 2 * edge - self._column
             self._speed = -self._speed
-        landed = self._row >= _PADDLE_ROW
-        caught = landed and abs(self._column - self._paddle) <= _REACH
+        landed = self._row >= PADDLE_ROW
+        caught = landed and abs(self._column - self._paddle) <= REACH
         return self._cells(), float(caught), landed, False, {}
 
     def render(self) -> Any:
         return self._cells().repeat(_PICTURE_ZOOM, 0).repeat(_PICTURE_ZOOM, 1)[..., None].repeat(3, 2)
 
     def _cells(self) -> np.ndarray:
-        cells = np.zeros((_SIDE, _SIDE), np.uint8)
-        if self._row < _PADDLE_ROW:
+        cells = np.zeros((SIDE, SIDE), np.uint8)
+        if self._row < PADDLE_ROW:
             cells[self._row, self._column] = 255
-        cells[_PADDLE_ROW, self._paddle - _REACH : self._paddle + _REACH + 1] = 255
+        cells[PADDLE_ROW, self._paddle - REACH : self._paddle + REACH + 1] = 255
         return cells
 
 

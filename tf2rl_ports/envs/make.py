@@ -202,6 +202,9 @@ def _build(found: Any, render: bool, kwargs: dict[str, Any]) -> gym.Env:
                 env = gym.make(spec.id, **{**kwargs, "max_episode_steps": -1, "disable_env_checker": True})
             else:
                 env = found(**kwargs)
+                env = env.as_gymnasium() if hasattr(env, "as_gymnasium") else env
+    except BadInput:
+        raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         if "mujoco" in str(entry):
             raise missing_extra("mujoco", name) from error

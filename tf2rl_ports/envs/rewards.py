@@ -42,6 +42,14 @@ class RewardsToNormalize(gym.Wrapper):
     """Changes nothing. It shows in `protocol_of` as "normalize_rewards", which asks for a `RewardNormalizer`."""
 
 
+def include_in(moments: RunningMeanStd, batch: np.ndarray) -> None:
+    """A single row needs no pass for its mean and variance, which would cost as much as a simulator's step."""
+    if len(batch) == 1:
+        moments.update_from_moments(batch[0], 0.0, 1)
+    else:
+        moments.update(batch)
+
+
 class RewardNormalizer:
     """Divides rewards by the deviation of the discounted return so far, over all workers."""
 
@@ -64,7 +72,7 @@ class RewardNormalizer:
             return self.scaled(rewards)
 
     def include(self, returns: np.ndarray) -> None:
-        self._moments.update(returns)
+        include_in(self._moments, returns)
 
     def include_episode(self, rewards: Iterable[float]) -> None:
         returns = itertools.accumulate(rewards, lambda so_far, reward: self._gamma * so_far + reward)

@@ -160,6 +160,7 @@ def deepmind_atari(
     sign_rewards: bool = True,
     frame_size: Width = 84,
     stacked_frames: Width = 4,
+    padding: Literal["repeat", "zeros"] = "repeat",
 ) -> gym.Env:
     """The pipeline of Mnih et al. 2015, as OpenAI Baselines arranged it. `max_frames` defaults to gym's.
 
@@ -172,6 +173,7 @@ def deepmind_atari(
     sign_rewards: Whether the agent learns from the reward's sign alone.
     frame_size: The side of the grey frame, in pixels.
     stacked_frames: The frames in one observation.
+    padding: What an episode's first stack has for older frames: its first frame again, or zeros.
     """
     if max_frames is None:
         max_frames = 300_000 if game == "SpaceInvaders" else 400_000
@@ -191,5 +193,5 @@ def deepmind_atari(
         env = gym.wrappers.TransformReward(env, lambda reward: float(np.sign(float(reward))))
     conversion = Conversion(lambda grey: cv2.resize(grey, (frame_size,) * 2, interpolation=cv2.INTER_AREA))
     return FrameStack(
-        env, lambda screen: grey_area_frame(screen, frame_size), stacked_frames, conversion=conversion
+        env, lambda screen: grey_area_frame(screen, frame_size), stacked_frames, padding, conversion
     )

@@ -61,6 +61,10 @@ class Collector:
         """Those of the rollout under way. Between two rollouts there are some only if a signal cut one short."""
         self._bootstraps: list[tuple[Sequence[int], int, np.ndarray]] = []
 
+    def observe(self) -> None:
+        """Call after anything but this collector has changed what the environments show."""
+        self._observations = self.environments.observations()
+
     def collect(self, run: Run) -> Rollout | None:
         """None if a signal came first."""
         if not self.steps:
@@ -114,7 +118,7 @@ class Collector:
         """An environment that cannot be restored begins a new episode."""
         self.rng.bit_generator.state = state["rng"]
         restored = self.environments.restore(state["players"])
-        self._observations = self.environments.observations()
+        self.observe()
         self.memory = np.where(np.c_[restored], state.get("memory", self.memory), np.float32(0))
         if "pending" in state and all(restored):
             self.steps, self._bootstraps, self._first_memory = state["pending"]

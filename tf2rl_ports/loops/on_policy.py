@@ -41,7 +41,8 @@ class OnPolicyLoop(Loop, Generic[S]):
             not agent.overrides("one_step", "forward") and len(getattr(agent.model, "outputs", ())) == 2
         )
         suits = is_small and is_stock and settings.execution == "fast" and agent.use_xla
-        self._numpy_network = NumpyNetwork.of(agent.model) if suits and not agent.devices.on_gpu else None
+        suits = suits and type(collector) is Collector and not agent.devices.on_gpu
+        self._numpy_network = NumpyNetwork.of(agent.model) if suits else None
         self._bursts: bool | None = None
 
     def advance(self, run: Run) -> None:

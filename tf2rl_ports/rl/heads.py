@@ -1,6 +1,7 @@
 """The two ends of a new algorithm's network: its input, and a stochastic policy's head and LSTM."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -100,3 +101,13 @@ def policy_head(features: Any, spaces: Any, initial_deviation: float = 1.0, **de
     """The policy's parameters for any action space: logits, or a Gaussian's means and learnt log deviations."""
     outputs = keras.layers.Dense(spaces.action_size, name="policy", **dense)(features)
     return WithLogDeviations(initial_deviation)(outputs) if spaces.continuous else outputs
+
+
+def users_policy_network(
+    build: Callable[..., Any], spaces: Any, initial_deviation: float, mean_limit: float | None = None
+) -> keras.Model:
+    """A user's network gives logits or means, and a value. A Gaussian's deviations are added here."""
+    own = layers.users_network(build, spaces.observation, spaces.action_size, [spaces.action_size, 1])
+    policy, value = own.outputs
+    policy = WithLogDeviations(initial_deviation, mean_limit)(policy) if spaces.continuous else policy
+    return keras.Model(own.inputs[0], (policy, value))

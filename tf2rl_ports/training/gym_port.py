@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
@@ -22,12 +23,16 @@ from tf2rl_ports.loops.base import Loop
 from tf2rl_ports.loops.collector import Collector, ReturnRule
 from tf2rl_ports.loops.off_policy import OffPolicyLoop, replay_layout
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
+from tf2rl_ports.loops.tensor_collector import TensorCollector
 from tf2rl_ports.parallel.env_workers import PlayersInProcesses
 from tf2rl_ports.parallel.processes import core_count
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl.seeds import derived_seed, stream
+from tf2rl_ports.tensor_envs.vector import TensorVector, tensor_env_in
 from tf2rl_ports.training.contract import Plan, Port, build_agent
 from tf2rl_ports.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Any)
 
@@ -160,7 +165,20 @@ class OnPolicyPort(GymPort[S]):
 
     def collector(self, settings: S, plan: Plan, agent: Any) -> Collector:
         rule, rng = self.return_rule(settings, plan.protocol), stream(settings.seed, "explore")
-        return Collector(agent, self.environments(settings, plan, agent), settings.rollout_steps, rule, rng)
+        environments, kind = self.environments(settings, plan, agent), Collector
+        if (
+            isinstance(environments, TensorVector)
+            and settings.execution == "fast"
+            and len(agent.devices) == 1
+        ):
+            if agent.overrides("act", "choose", "explore", "forward"):
+                logger.info(
+                    "%s acts in Python, so it steps this environment one call at a time.",
+                    type(agent).__name__,
+                )
+            else:
+                kind = TensorCollector
+        return kind(agent, environments, settings.rollout_steps, rule, rng)
 
     def return_rule(self, settings: S, protocol: Mapping[str, Any]) -> ReturnRule:
         normalizer = RewardNormalizer.if_asked(dict(protocol), settings.gamma)
@@ -169,6 +187,13 @@ class OnPolicyPort(GymPort[S]):
     def environments(self, settings: S, plan: Plan, agent: Any) -> Vector:
         """By default only the emulator gets processes: cheap environments step faster than a message travels."""
         seeds = [derived_seed(settings.seed, "environment", index) for index in range(settings.num_envs)]
+        if plan.protocol.get("tensor"):
+            with contextlib.closing(self.make_env(settings)) as env:
+                if tensor_env := tensor_env_in(env):
+                    return TensorVector(tensor_env, env, len(seeds), seeds[0])
+            logger.info(
+                "Wrappers work in Python, so each copy of this environment is stepped one call at a time."
+            )
         processes = settings.env_processes
         if processes is None:
             processes = (

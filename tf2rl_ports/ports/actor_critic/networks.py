@@ -19,7 +19,7 @@ from tf2rl_ports.ports.actor_critic.layers import (
 from tf2rl_ports.ports.actor_critic.models import Architecture
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings
 from tf2rl_ports.rl import layers
-from tf2rl_ports.rl.heads import WithLogDeviations, with_memory
+from tf2rl_ports.rl.heads import WithLogDeviations, users_policy_network, with_memory
 
 Stage = Sequence[keras.Layer]
 
@@ -27,7 +27,7 @@ Stage = Sequence[keras.Layer]
 def build_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
     """Maps observations to the policy's parameters [N, P] and values [N, 1]; see `ActorCritic` for an LSTM."""
     if settings.network:
-        return _users_network(settings, spaces)
+        return users_policy_network(settings.network, spaces, settings.initial_deviation, settings.mean_limit)
     space, architecture = spaces.observation, settings.model()
     observation, features = _input(settings, space, architecture.kernels[: len(settings.conv_filters)])
     if len(features.shape) == 4:
@@ -117,12 +117,3 @@ def _deviations(settings: ActorCriticSettings, spaces: Spaces) -> Stage:
 
 def _dense(inputs: int, units: int, name: str, activation: str | None = None) -> keras.Layer:
     return keras.layers.Dense(units, activation, name=name, **layers.fan_in_uniform(inputs))
-
-
-def _users_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
-    assert settings.network
-    own = layers.users_network(
-        settings.network, spaces.observation, spaces.action_size, [spaces.action_size, 1]
-    )
-    policy, value = own.outputs
-    return keras.Model(own.inputs[0], (_through(_deviations(settings, spaces), policy), value))

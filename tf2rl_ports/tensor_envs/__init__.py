@@ -1,0 +1,1 @@
+"""Environments written in TensorFlow, which compile together with the agent."""
