@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.policy.compatibility import sample_observations
+from tf2rl_ports.policy.compatibility import nested, sample_parts
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl import weights
 from tf2rl_ports.state import State
@@ -23,7 +23,7 @@ def take_probe(policy: Policy) -> State | None:
     seeds = [variable for variable in policy.model.variables if id(variable) not in held]
     values, probe = weights.values_of(seeds), None
     with contextlib.suppress(Exception):  # Made-up observations must never cost a checkpoint.
-        each = map(policy.spaces.carry, sample_observations(policy.spaces.observation, _OBSERVATIONS))
+        each = map(policy.spaces.carry, map(nested, sample_parts(policy.spaces.observation, _OBSERVATIONS)))
         batch = tf.nest.map_structure(lambda *parts: np.stack(parts), *each)
         outputs = _outputs(policy, batch)
         if np.array_equal(outputs, _outputs(policy, batch)):
