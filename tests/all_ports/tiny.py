@@ -81,6 +81,7 @@ _SETTINGS = {
 }
 
 
-def tiny(preset):
+def tiny(preset, **values):
+    """Without XLA, whose compilation would take most of a test's time. `values` add to these, or replace them."""
     port = preset.partition("/")[0]
-    return bindings_for(port, **_SETTINGS[port], eval_max_steps=20)
+    return bindings_for(port, **{**_SETTINGS[port], "eval_max_steps": 20, "execution": "plain", **values})
