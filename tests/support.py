@@ -61,6 +61,11 @@ def tags(run):
     return dict(found)
 
 
+def untimed(logged, but="time"):
+    """Of `tags`, those that do not depend on the clock and whose name lacks `but`."""
+    return {tag: values for tag, values in logged.items() if "time" not in tag and but not in tag.lower()}
+
+
 def saved(run, part="policy"):
     return Checkpoints(Path(run)).newest().read(part)
 

@@ -243,6 +243,7 @@ class Agent(metaclass=_NotesHoldings):
 
     def synchronize(self) -> None:
         """Gives this thread a copy of the shared weights."""
+        self.holdings.follow_shared()
         self.private_weights = self.execute(self.shared.holdings.read_model, xla=False, as_tensors=True)
 
     @contextlib.contextmanager

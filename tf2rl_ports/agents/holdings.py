@@ -28,6 +28,15 @@ _NOT_SAVED = ("latest", "target_pairs", "private_weights", "numpy_network", "det
 class Holdings:
     def __init__(self, agent: "Agent") -> None:
         self._agent, self._attributes = agent, Attributes(agent)
+        self._of_shared = dict(vars(agent.shared))
+
+    def follow_shared(self) -> None:
+        """Gives a thread's copy what has been assigned to the shared agent meanwhile, as by a callback."""
+        now = dict(vars(self._agent.shared))
+        vars(self._agent).update(
+            {name: new for name, new in now.items() if self._of_shared.get(name) is not new}
+        )
+        self._of_shared = now
 
     def networks(self) -> list[keras.Layer]:
         return self._held(keras.Layer)

@@ -95,7 +95,7 @@ class Executor:
         varying = [name for name in self.varying if is_number(getattr(call.agent, name, None))]
         try:
             program = call.trace(self.devices, xla, varying)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, NotImplementedError):
             if not varying:
                 raise
             program = call.trace(self.devices, xla, [])  # Python needs the number itself, as for an `if`.

@@ -1,5 +1,6 @@
 """Finds the Python values that a trace bakes in, so that a compiled loss never goes on with an old one."""
 
+import collections
 import contextlib
 import functools
 import numbers
@@ -7,7 +8,9 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 _LIBRARIES = {"tf2rl_ports", "tensorflow", "keras", "gymnasium", "numpy", "builtins"}
 _DEEPEST = 4
@@ -26,18 +29,20 @@ class PythonValues:
     @contextlib.contextmanager
     def watching(self, agent: Any, substitutes: Mapping[str, Any]) -> Iterator[Any]:
         """Yields the agent to trace on. It has the same attributes, but gives `substitutes` for those names."""
+        kind: Any = type(agent)
 
         def read(view: Any, name: str) -> Any:
             if name in substitutes:
                 return substitutes[name]
             value = object.__getattribute__(view, name)
             if isinstance(value, types.MethodType):
-                self._watch_function(value.__func__)
-            elif not name.startswith("__"):
+                # `super()` reaches the parents' methods unseen.
+                for function in (value.__func__, *(vars(parent).get(name) for parent in kind.__mro__)):
+                    self._watch_function(function)
+            elif not name.startswith("__") and not isinstance(value, kind):
                 self._readers[name] = lambda agent: _snapshot(getattr(agent, name, None))
             return value
 
-        kind: Any = type(agent)
         view = object.__new__(type(kind)(kind.__name__, (kind,), {"__getattribute__": read}))
         view.__dict__ = vars(agent)
         yield view
@@ -50,18 +55,27 @@ class PythonValues:
     def _watch_function(self, function: Any) -> None:
         if not isinstance(function, types.FunctionType) or _is_from_library(function):
             return
-        for name in _names_in(function.__code__) & function.__globals__.keys():
-            self._watch_outer(name, functools.partial(function.__globals__.get, name))
+        self._watch_names(_names_in(function.__code__), function.__globals__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            self._watch_outer(name, functools.partial(getattr, cell, "cell_contents"))
+            self._watch_outer(
+                f"{name} of {function.__qualname__}", functools.partial(getattr, cell, "cell_contents")
+            )
+
+    def _watch_names(self, names: set[str], module: dict[str, Any]) -> None:
+        """Also those that follow a dot, as in `config.RATE`."""
+        for name in names & module.keys():
+            if not isinstance(value := module[name], types.ModuleType):
+                self._watch_outer(f"{module.get('__name__')}.{name}", functools.partial(module.get, name))
+            elif value.__name__.partition(".")[0] not in _LIBRARIES:
+                self._watch_names(names - {name}, vars(value))
 
     def _watch_outer(self, name: str, get: Callable[[], Any]) -> None:
-        if (label := f"{name} (outside the agent)") in self._readers:
+        if name in self._readers:
             return
         with contextlib.suppress(ValueError):  # The cell is still empty.
             # A list out there is nearly always a log that the method appends to.
             if not isinstance(get(), list):
-                self._readers[label] = lambda agent: _snapshot(get())
+                self._readers[name] = lambda agent: _snapshot(get())
                 self._watch_function(get())
 
 
@@ -71,17 +85,17 @@ def is_number(value: Any) -> bool:
 
 def _snapshot(value: Any, depth: int = 0) -> Any:
     """Something that compares equal while `value` stays the same; `NotImplemented` for a network and the like."""
-    if value is None or isinstance(value, int | float | str | np.generic):
+    if value is None or isinstance(value, int | float | str | np.generic | types.FunctionType):
         return value if value == value else "nan"
-    if isinstance(value, np.ndarray):
-        return value.shape, value.tobytes()
+    if isinstance(value, np.ndarray | tf.Tensor) and not tf.is_symbolic_tensor(value):
+        return value.shape, np.asarray(value).tobytes()
     if depth == _DEEPEST:
         return NotImplemented
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | collections.deque):
         return [_snapshot(item, depth + 1) for item in value]
     if isinstance(value, dict):
         return {key: _snapshot(item, depth + 1) for key, item in value.items()}
-    holds_settings = isinstance(value, type) or (hasattr(value, "__dict__") and not callable(value))
+    holds_settings = hasattr(value, "__dict__") and not isinstance(value, keras.Layer)
     if holds_settings and not _is_from_library(value if isinstance(value, type) else type(value)):
         public = {name: item for name, item in vars(value).items() if not name.startswith("_")}
         return _snapshot(public, depth)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf2rl_ports.agents.base import Learn
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.compute.passes import leading_convolutions
-from tf2rl_ports.loops.bursts import can_burst, in_turn
+from tf2rl_ports.loops.bursts import can_burst, trial_prepare, in_turn
 from tf2rl_ports.rl.replay import Replay
 from tf2rl_ports.run.run import Run
 
@@ -57,7 +57,10 @@ class LearningAhead:
         else:
             is_small = size <= _MOST_DENSE_PARAMETERS and batch.observation.size <= _MOST_BATCH_VALUES
         acts_in_python = agent.overrides("act", "choose", "explore", "outputs", "policy_outputs", "reset")
-        if not is_small or acts_in_python or type(loop.replay) is not Replay or not can_burst(agent, batch):
+        if not is_small or acts_in_python or agent.details or type(loop.replay) is not Replay:
+            return None
+        # A draw in `prepare` could not be taken back.
+        if not can_burst(agent, batch) or trial_prepare(agent, batch)[1]:
             return None
         network = NumpyNetwork.of(agent.model)
         per_call, calls = (1, 4) if convolutions else (32, 1)

@@ -97,6 +97,7 @@ class AsynchronousLoop(Loop, Generic[W]):
         super().restore(state)
         self._waiting = collections.deque(state.get("waiting", self._waiting))
         for worker, saved in zip(self.workers, state["workers"], strict=True):
+            worker.agent.holdings.follow_shared()
             worker.agent.restore({**worker.agent.state(), **saved.get("agent", {})})
             worker.restore(saved)
 

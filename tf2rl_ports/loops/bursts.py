@@ -18,10 +18,16 @@ def can_burst(agent: Agent, batch: Any) -> bool:
         return False
     if type(agent).__module__.startswith("tf2rl_ports."):
         return True
-    rng_state = agent.rng.bit_generator.state
-    read = agent.execute.values_read(agent.learn, agent.prepared(batch), 0.0)
-    agent.rng.bit_generator.state = rng_state
+    read = agent.execute.values_read(agent.learn, trial_prepare(agent, batch)[0], 0.0)
     return not any(name in read for name in _CHANGED_BY_LOOPS)
+
+
+def trial_prepare(agent: Agent, batch: Any) -> tuple[Any, bool]:
+    """A trial of `prepare`, and whether that drew from the agent's generator, which is put back."""
+    generator = agent.rng.bit_generator
+    before, prepared = generator.state, agent.prepared(batch)
+    has_drawn, generator.state = generator.state != before, before
+    return prepared, has_drawn
 
 
 def burst(agent: Agent, batch: Any, selections: np.ndarray) -> dict[str, float]:
