@@ -12,8 +12,7 @@ from tests.support import settings_of
 from tf2rl_ports.compute import distinct_patches
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.compute.passes import PatchPass, leading_convolutions
-from tf2rl_ports.envs.playfield import playfield_atari
-from tf2rl_ports.envs.stages import deepmind_atari
+from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.ports.ddpg.networks import critic_network
 from tf2rl_ports.training.presets import all_presets
 from tf2rl_ports.training.registry import get_port

@@ -5,9 +5,8 @@ import pytest
 from tf2rl_ports.envs.make import make_env, protocol_of
 from tf2rl_ports.envs.names import canonical_name
 from tf2rl_ports.envs.player import Player
-from tf2rl_ports.envs.playfield import playfield_atari
 from tf2rl_ports.envs.score import Scored
-from tf2rl_ports.envs.stages import LifeEpisodes, deepmind_atari, stack_depth
+from tf2rl_ports.envs.stages import LifeEpisodes, deepmind_atari, playfield_atari, stack_depth
 from tf2rl_ports.errors import BadInput
 
 

@@ -19,7 +19,7 @@ from tests.support import ROOT
 from tf2rl_ports import BadInput
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.envs.player import Player
-from tf2rl_ports.envs.stored_spaces import part_at
+from tf2rl_ports.envs.reading import part_at
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import find_policy

@@ -14,8 +14,7 @@ from tests.environments import Counter, OldApi, Unrepeatable
 from tests.envs.support import odd, touch
 from tests.envs.test_player import advance
 from tests.support import rows, settings_of
-from tf2rl_ports.envs.checks import check_api
-from tf2rl_ports.envs.make import make_env, protocol_of
+from tf2rl_ports.envs.make import check_api, make_env, protocol_of
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.spaces import Spaces

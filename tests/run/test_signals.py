@@ -27,7 +27,7 @@ from tests.support import (
     started,
     wait_until,
 )
-from tf2rl_ports.envs import replay_limit
+from tf2rl_ports.envs import player
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.signals import signals_handled_by
@@ -107,10 +107,8 @@ def test_the_replay_of_a_game_is_bounded(step_seconds, limit, steps_replayed, mo
     played, resumed = Player(Counter([9999]), 0), Player(env := Counter([9999]), 0)
     for _ in range(1000):
         played.step(0)
-    monkeypatch.setenv(replay_limit.VARIABLE, limit)
-    monkeypatch.setattr(
-        replay_limit, "time", SimpleNamespace(monotonic=lambda: step_seconds * len(env.actions))
-    )
+    monkeypatch.setenv(player.REPLAY_VARIABLE, limit)
+    monkeypatch.setattr(player, "time", SimpleNamespace(monotonic=lambda: step_seconds * len(env.actions)))
     assert resumed.restore(played.state()) == (steps_replayed == 1000)
     assert len(env.actions) == steps_replayed
     assert ("would take about" in notices.text) == (resumed.game_length == 0) == (steps_replayed < 1000)
@@ -118,9 +116,9 @@ def test_the_replay_of_a_game_is_bounded(step_seconds, limit, steps_replayed, mo
 
 @pytest.mark.parametrize("limit", ["soon", "-1", "nan"])
 def test_a_bad_bound_is_refused(limit, monkeypatch):
-    monkeypatch.setenv(replay_limit.VARIABLE, limit)
+    monkeypatch.setenv(player.REPLAY_VARIABLE, limit)
     with pytest.raises(BadInput, match="number of seconds"):
-        replay_limit.replay_seconds()
+        player.replay_seconds()
 
 
 class Chatty(Counter):

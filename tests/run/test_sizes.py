@@ -37,7 +37,7 @@ def test_what_cannot_fit_is_refused_and_leaves_nothing(port, tmp_path):
     with pytest.raises(
         BadInput, match=r"(the limit is 536,870,912|would need about).* Lower .*(units|width|size)"
     ):
-        tf2rl_ports.train(PRESETS[port], out=tmp_path / "run", bindings=bindings)
+        tf2rl_ports.train(PRESETS[port], out=tmp_path / "run", bindings=bindings, steps=1)
     assert not (tmp_path / "run").exists()
 
 

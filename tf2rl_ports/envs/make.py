@@ -1,7 +1,7 @@
-"""Builds an environment from its name, and says what to change when that cannot be done."""
+"""Builds an environment from its name and tries it, and says what to change when that fails."""
 
+import copy
 import dataclasses
-import importlib
 import importlib.metadata
 import inspect
 import logging
@@ -13,17 +13,19 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Box
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from tf2rl_ports.envs.atari import Atari
-from tf2rl_ports.envs.names import atari_roms, canonical_name, known_names, registered_name
+from tf2rl_ports.envs.names import atari_roms, canonical_name, registered_name, usable_specs
 from tf2rl_ports.envs.normalizers import without_normalizers
-from tf2rl_ports.envs.reading import Handling, ReadObservation, reading_of
+from tf2rl_ports.envs.reading import Handling, ReadObservation, checked_copy, reading_of
 from tf2rl_ports.envs.rewards import RewardsToNormalize
-from tf2rl_ports.envs.score import Scored, layers_of
-from tf2rl_ports.envs.sharing import Lease, borrow, drawing, open_env
+from tf2rl_ports.envs.score import Scored, as_number, layers_of
+from tf2rl_ports.envs.sharing import Lease, all_layers_of, borrow, drawing, open_env
+from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import deepmind_atari
-from tf2rl_ports.errors import BadInput, did_you_mean, missing_extra
+from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean, import_extra
 from tf2rl_ports.user_code import objects
 from tf2rl_ports.user_code.modules import import_user_module
 from tf2rl_ports.user_code.tracebacks import users_error
@@ -59,7 +61,8 @@ def make_env(
     try:
         # Normalisers go back on top for now, since `wrappers` were written for their output.
         for wrap in [*taken, *wrappers] if rules > 2 else wrappers:
-            env = _wrapped(env, wrap)
+            label = getattr(wrap, "name", getattr(wrap, "__name__", ""))
+            env = _checked_call(f"The wrapper {label}", wrap, env)
         env, more = without_normalizers(env, rules)
         if handling and NormalizeObservation in taken + more:
             handling = dataclasses.replace(handling, normalize_observations=True)
@@ -128,8 +131,8 @@ def _find(given: str) -> Any:
         name = registered_name(name)
     if name not in gym.registry:
         raise BadInput(
-            f"Unknown environment {name!r}.{did_you_mean(name, known_names())} Give an Atari game, a gymnasium "
-            "id, or module:Id for an environment that your module registers."
+            f"Unknown environment {name!r}.{did_you_mean(name, [*usable_specs(), *atari_roms()])} Give an Atari "
+            "game, a gymnasium id, or module:Id for an environment that your module registers."
         )
     return gym.registry[name]
 
@@ -189,25 +192,36 @@ def _build(found: Any, render: bool, kwargs: dict[str, Any]) -> gym.Env:
     spec = found if isinstance(found, EnvSpec) else None
     name = spec.id if spec else getattr(found, "__name__", "The environment")
     entry = spec.entry_point if spec else found
-    try:
-        if "mujoco" in str(entry):
-            # By default MuJoCo writes its warnings to a file in the working directory.
-            importlib.import_module("mujoco").set_mju_user_warning(_log_mujoco_warning)
-        if render and _takes_render_mode(load_env_creator(entry) if isinstance(entry, str) else entry):
-            kwargs = {**kwargs, "render_mode": "rgb_array"}
+    if "mujoco" in str(entry):
+        # By default MuJoCo writes its warnings to a file in the working directory.
+        import_extra("mujoco", "mujoco", name).set_mju_user_warning(_log_mujoco_warning)
+
+    def build() -> Any:
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        options = {**kwargs, "render_mode": "rgb_array"} if render and _takes_render_mode(creator) else kwargs
         with warnings.catch_warnings():
             # The originals' versions are out of date on purpose.
             warnings.filterwarnings("ignore", message=".*out of date")
             if spec:
-                env = gym.make(spec.id, **{**kwargs, "max_episode_steps": -1, "disable_env_checker": True})
-            else:
-                env = found(**kwargs)
-                env = env.as_gymnasium() if hasattr(env, "as_gymnasium") else env
+                return gym.make(spec.id, **{**options, "max_episode_steps": -1, "disable_env_checker": True})
+            env = found(**options)
+        return env.as_gymnasium() if hasattr(env, "as_gymnasium") else env
+
+    return _checked_call(name, build)
+
+
+def _takes_render_mode(creator: Any) -> bool:
+    parameters = inspect.signature(creator).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _checked_call(name: str, make: Callable[..., Any], *arguments: Any) -> gym.Env:
+    """Calls a user's factory or wrapper. Whatever goes wrong there is bad input."""
+    try:
+        env = make(*arguments)
     except BadInput:
         raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        if "mujoco" in str(entry):
-            raise missing_extra("mujoco", name) from error
         raise BadInput(f"{name} needs a package that is not installed: {error}") from error
     except Exception as error:
         raise BadInput(f"{name} cannot be built: {users_error(error)}") from error
@@ -216,23 +230,42 @@ def _build(found: Any, render: bool, kwargs: dict[str, Any]) -> gym.Env:
     return env
 
 
-def _takes_render_mode(creator: Any) -> bool:
-    parameters = inspect.signature(creator).parameters.values()
-    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
-
-
-def _wrapped(env: gym.Env, wrap: Callable[[gym.Env], gym.Env]) -> gym.Env:
-    name = getattr(wrap, "name", getattr(wrap, "__name__", ""))
-    try:
-        wrapped = wrap(env)
-    except BadInput:
-        raise
-    except Exception as error:
-        raise BadInput(f"The wrapper {name} failed: {users_error(error)}") from error
-    if not isinstance(wrapped, gym.Env):
-        raise BadInput(f"The wrapper {name} must return an environment, and gave {type(wrapped).__name__}.")
-    return wrapped
-
-
 def _log_mujoco_warning(message: str) -> None:
     logger.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)
+
+
+def check_api(env: gym.Env) -> list[Any]:
+    """Plays one step, as the outermost wrapper presents the environment. Returns the two observations."""
+    try:
+        start = env.reset(seed=0)
+        if not _is_tuple(start, 2):
+            raise TypeError("reset must return (observation, info).")
+        actions = copy.deepcopy(env.action_space)
+        actions.seed(0)
+        second, reward, _, _, _ = env.step(actions.sample())
+        as_number(reward)
+        space = Spaces.of(env).observation
+        return [
+            checked_copy(each, space, space.dtype) for each in (start[0], second) if isinstance(space, Box)
+        ]
+    except (BadInput, RunFailure) as error:
+        raise BadInput(str(error)) from error
+    except Exception as error:
+        if _has_old_api(base := all_layers_of(env)[-1]):
+            raise BadInput(
+                f"{type(base).__name__} uses the old gym API. Its reset(seed=None, options=None) must return "
+                "(observation, info), and its step(action) (observation, reward, terminated, truncated, info)."
+            ) from error
+        raise BadInput(f"The environment failed when it was tried: {users_error(error)}") from error
+
+
+def _has_old_api(base: gym.Env) -> bool:
+    try:
+        start = base.reset(seed=0, options=None)
+        return not (_is_tuple(start, 2) and _is_tuple(base.step(base.action_space.sample()), 5))
+    except Exception as error:
+        return "reset() got an unexpected keyword" in str(error)
+
+
+def _is_tuple(value: Any, length: int) -> bool:
+    return isinstance(value, tuple | list) and len(value) == length

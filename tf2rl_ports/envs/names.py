@@ -22,7 +22,7 @@ def atari_roms() -> dict[str, str]:
 
 def canonical_name(given: str) -> str:
     """An Atari game's bare name, or a registered id. Imports nothing: other names come back unchanged."""
-    if given in _usable_specs():
+    if given in usable_specs():
         return given
     if atari := _ATARI_ID.fullmatch(given):
         games = {game.lower(): game for game in atari_roms()}
@@ -35,7 +35,7 @@ def canonical_name(given: str) -> str:
 
 def registered_name(given: str) -> str:
     """The registered id for a name in any case, with no version or with a retired one; else the name itself."""
-    specs, parts = _usable_specs(), _ID.fullmatch(given)
+    specs, parts = usable_specs(), _ID.fullmatch(given)
     if given in specs or parts is None:
         return given
     name = parts["name"].lower()
@@ -55,11 +55,7 @@ def registered_name(given: str) -> str:
     return given
 
 
-def known_names() -> list[str]:
-    return [*_usable_specs(), *atari_roms()]
-
-
-def _usable_specs() -> dict[str, EnvSpec]:
+def usable_specs() -> dict[str, EnvSpec]:
     """Leaves out ale-py's ids, since we set the emulator up ourselves, and the stubs of retired ids."""
     return {
         name: spec

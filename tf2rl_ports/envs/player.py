@@ -1,23 +1,29 @@
 """An environment as a training loop uses it: checked, scored by whole games, and able to resume mid-game."""
 
+import contextlib
 import logging
 import math
+import os
+import time
 import zlib
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.envs.carryover import Carryover
 from tf2rl_ports.envs.reading import checked_copy
-from tf2rl_ports.envs.replay_limit import TooSlow, in_time
-from tf2rl_ports.envs.score import Scored, as_number, layers_of
+from tf2rl_ports.envs.score import Carryover, Scored, as_number, layers_of
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
 
+REPLAY_VARIABLE = "TF2RL_PORTS_REPLAY_SECONDS"
+"""Bounds the replay of a game on a resume. It is a variable, since that reaches every process."""
+_DEFAULT_REPLAY_SECONDS = 60.0
+_SAMPLE_SECONDS = 5.0
 _ITEMS_COPIED_PER_STEP = 10
 
 
@@ -96,39 +102,44 @@ class Player:
 
     def restore(self, state: State) -> bool:
         """Replays the game. If that arrives elsewhere or takes too long, starts a new one and returns False."""
-        try:
-            if self._replay(state) and self._fingerprint() == state["arrival"]:
-                self.game_length = state["game_length"]
-                return True
-            cause = "replaying its actions led elsewhere"
-        except TooSlow as error:
-            cause = str(error)
-        logger.warning(
-            "The environment cannot be restored, since %s. "
-            "Starting a new episode: this run will differ from an unbroken one.",
-            cause,
-        )
-        self.restart(state["arrival"])
-        return False
+        if failure := self._replay(state):
+            logger.warning(
+                "The environment cannot be restored, since %s. "
+                "Starting a new episode: this run will differ from an unbroken one.",
+                failure,
+            )
+            self.restart(state["arrival"])
+        return not failure
 
     def close(self) -> None:
         self.env.close()
 
-    def _replay(self, state: State) -> bool:
-        origin, resets = state["origin"], set(state["resets"])
+    def _replay(self, state: State) -> str:
+        """Returns why it failed, if it did."""
+        origin, actions, resets = state["origin"], state["actions"], set(state["resets"])
         if origin["rng"] is not None:
             self.env.unwrapped.np_random.bit_generator.state = origin["rng"]
         self._carryover.restore(origin["carried"])
         self._begin_journal(origin)
         self._observe(*self.env.reset(seed=origin["seed"]))
-        for count, action in enumerate(in_time(state["actions"]), start=1):
-            _, _, terminated, truncated = self.step(action)
-            if (terminated or truncated) != (count in resets):
-                return False
-            if count in resets:
-                self.reset()
+        limit, began, diverged = replay_seconds(), time.monotonic(), "replaying its actions led elsewhere"
+        with announced("Replaying the game that was under way", len(actions), "steps") as advance:
+            for count, action in enumerate(actions, start=1):
+                if any(self.step(action)[2:]) != (count in resets):
+                    return diverged
+                if count in resets:
+                    self.reset()
+                advance()
+                # It gives up at the limit, or as soon as it is plain that it would take over twice as long.
+                spent = time.monotonic() - began
+                expected = spent * len(actions) / count
+                if count < len(actions) and (
+                    spent > limit or (spent > _SAMPLE_SECONDS and expected > 2 * limit)
+                ):
+                    return f"replaying it would take about {expected:,.0f} s, and {REPLAY_VARIABLE} allows {limit:g}"
         self._scored.finished_scores.clear()
-        return True
+        self.game_length = state["game_length"]
+        return "" if self._fingerprint() == state["arrival"] else diverged
 
     def _origin(self, seed: int | None) -> State:
         rng = self.env.unwrapped.np_random if seed is None else None
@@ -151,3 +162,11 @@ class Player:
     def _fingerprint(self) -> int:
         parts = self.observation.values() if isinstance(self.observation, dict) else [self.observation]
         return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in (*parts, self.game_score)))
+
+
+def replay_seconds() -> float:
+    text = os.environ.get(REPLAY_VARIABLE, "").strip()
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text or _DEFAULT_REPLAY_SECONDS)) >= 0:
+            return seconds
+    raise BadInput(f"{REPLAY_VARIABLE} must be a number of seconds, or inf; not {text!r}.")

@@ -5,21 +5,23 @@ With one array, replays, rollouts and transports need not know of structure. `rl
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, describe, leaves, name_of, part_at, rebuild
 from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean
 from tf2rl_ports.state import State
 
 Layout = Literal["auto", "flat", "channels_first", "channels_last"]
+Path = tuple[str | int, ...]
+"""The keys and positions that lead to a part."""
 
+NUMERIC = (Box, Discrete, MultiDiscrete, MultiBinary)
 _LARGE_SIDE = 32
 _BRIGHTEST = 65_535
 """A bound beyond this stands for no bound, and says nothing of an image's range."""
@@ -276,3 +278,56 @@ def _axes(box: Box, layout: Layout) -> tuple[int, int] | None:
 
 def _channels_first(one: int, two: int, three: int) -> bool:
     return one != two and (two == three or one < min(three, _LARGE_SIDE))
+
+
+def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, Dict | Tuple):
+        for key, part in space.items() if isinstance(space, Dict) else enumerate(space.spaces):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def part_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def name_of(path: Path) -> str:
+    return ".".join(map(str, path)) or "observation"
+
+
+def describe(space: gym.Space) -> State:
+    """A space as a checkpoint holds it. A part that holds no numbers comes back from `rebuild` as text."""
+    match space:
+        case Observed():
+            return {"reading": space.reading.state()}
+        case Dict():
+            return {"items": [[key, describe(part)] for key, part in space.items()]}
+        case Tuple():
+            return {"tuple": [describe(part) for part in space.spaces]}
+        case Discrete():
+            return {"n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+        case MultiDiscrete():
+            return {"nvec": space.nvec, "start": space.start}
+        case MultiBinary():
+            return {"bits": space.n}
+    return {"low": space.low, "high": space.high} if isinstance(space, Box) else {}
+
+
+def rebuild(state: State) -> gym.Space:
+    match state:
+        case {"reading": reading}:
+            return Observed(Reading.from_state(reading))
+        case {"items": parts} | {"dict": parts}:  # Older runs stored a policy's own Dict in the second way.
+            return Dict([(key, rebuild(part)) for key, part in dict(parts).items()])
+        case {"tuple": parts}:
+            return Tuple(map(rebuild, parts))
+        case {"n": n, "start": start}:
+            return Discrete(n, start=start, dtype=state.get("dtype", "int64"))
+        case {"nvec": nvec, "start": start}:
+            return MultiDiscrete(nvec, nvec.dtype, start=start)
+        case {"bits": n}:
+            return MultiBinary(n)
+    return Box(state["low"], state["high"], dtype=state["low"].dtype) if state else Text(1)

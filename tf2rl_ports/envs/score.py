@@ -1,5 +1,6 @@
-"""Keeps the raw score of whole games, beneath every stage that splits episodes or alters rewards."""
+"""What is kept of an environment's layers: the raw score of whole games, and what outlives an episode."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
@@ -7,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.state import State
+from tf2rl_ports.state.attributes import Attributes
 
 
 def as_number(reward: Any) -> float:
@@ -23,6 +26,8 @@ def as_number(reward: Any) -> float:
 
 
 class Scored(gym.Wrapper):
+    """Lies beneath every stage that splits episodes or alters rewards."""
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.score = 0.0
@@ -65,3 +70,34 @@ def layers_of(env: gym.Env) -> Iterator[gym.Env]:
 
 def is_users(layer: gym.Env) -> bool:
     return not type(layer).__module__.startswith(("gymnasium.", "tf2rl_ports."))
+
+
+class Carryover:
+    """The `carried_state()` of each layer that has one, and the plain attributes of a user's other wrappers."""
+
+    def __init__(self, env: gym.Env) -> None:
+        layers: list[Any] = list(layers_of(env))
+        self._carriers = [layer for layer in layers if hasattr(type(layer), "carried_state")]
+        self._wrappers = [layer for layer in layers[:-1] if is_users(layer) and layer not in self._carriers]
+        self._attributes = {
+            f"{index} {type(each).__name__}": Attributes(each) for index, each in enumerate(self._wrappers)
+        }
+
+    @property
+    def size(self) -> int:
+        """Roughly how many items `state` has to copy."""
+        values = (value for wrapper in self._wrappers for value in vars(wrapper).values())
+        return sum(len(value) for value in values if isinstance(value, list | dict | set | deque))
+
+    def state(self) -> list[State]:
+        states = [layer.carried_state() for layer in self._carriers]
+        if self._attributes:
+            states.append({name: each.state() for name, each in self._attributes.items()})
+        return states
+
+    def restore(self, states: list[State]) -> None:
+        for layer, state in zip(self._carriers, states[: len(self._carriers)], strict=True):
+            layer.restore_carried_state(state)
+        for by_wrapper in states[len(self._carriers) :]:
+            for name in by_wrapper.keys() & self._attributes.keys():
+                self._attributes[name].restore(by_wrapper[name])

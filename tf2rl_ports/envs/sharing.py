@@ -12,8 +12,7 @@ from typing import Any, SupportsFloat
 import cloudpickle
 import gymnasium as gym
 
-from tf2rl_ports.envs.carryover import Carryover
-from tf2rl_ports.envs.score import layers_of
+from tf2rl_ports.envs.score import Carryover, layers_of
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.state import State
 

@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import FlattenObservation, TransformAction
 
-from tf2rl_ports.envs.reading import Observed, Reading
+from tf2rl_ports.envs.reading import NUMERIC, Observed, describe, leaves, name_of, rebuild
 from tf2rl_ports.envs.sharing import all_layers_of
-from tf2rl_ports.envs.stored_spaces import NUMERIC, describe, is_flattenable, leaves, name_of, rebuild
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.state import State
 
@@ -21,7 +20,7 @@ _MOST_INTEGERS = 256
 """A Box of integers is a choice in each dimension, if none has more values than this."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spaces:
     """An observation is one uint8 or float32 array (see `Reading`), unless a port makes a Dict of its own.
 
@@ -34,6 +33,18 @@ class Spaces:
     flattened: dict[str, list[str]] = field(default_factory=dict, compare=False)
     """For "observation" and "action": the names of the parts that a wrapper makes one vector of, in its order."""
 
+    def __post_init__(self) -> None:
+        action = self.action
+        self.discrete = isinstance(action, Discrete)
+        self.multi_binary = isinstance(action, MultiBinary)
+        self.multi_discrete = isinstance(action, MultiDiscrete)
+        self.continuous = isinstance(action, Box) and np.issubdtype(action.dtype, np.floating)
+        if isinstance(action, Box) and not self.continuous:
+            self.multi_discrete = bool(np.all(action.high.astype(np.float64) - action.low < _MOST_INTEGERS))
+        self.all_choices = self.discrete or self.multi_discrete or self.multi_binary
+        self.action_dtype: type[np.number] = np.float32 if self.continuous else np.int32
+        """Of an agent's action."""
+
     @classmethod
     def of(cls, env: gym.Env) -> "Spaces":
         space, flattened = env.observation_space, {}
@@ -45,29 +56,6 @@ class Spaces:
                 if isinstance(layer, kind) and isinstance(inner := getattr(layer.env, f"{side}_space"), Dict):
                     flattened[side] = [name_of(path) for path, _ in leaves(inner)]
         return cls(space, env.action_space, flattened)
-
-    @cached_property
-    def discrete(self) -> bool:
-        return isinstance(self.action, Discrete)
-
-    @cached_property
-    def multi_discrete(self) -> bool:
-        action = self.action
-        if isinstance(action, Box) and not self.continuous:
-            return bool(np.all(action.high.astype(np.float64) - action.low < _MOST_INTEGERS))
-        return isinstance(action, MultiDiscrete)
-
-    @cached_property
-    def multi_binary(self) -> bool:
-        return isinstance(self.action, MultiBinary)
-
-    @cached_property
-    def continuous(self) -> bool:
-        return isinstance(self.action, Box) and np.issubdtype(self.action.dtype, np.floating)
-
-    @property
-    def all_choices(self) -> bool:
-        return self.discrete or self.multi_discrete or self.multi_binary
 
     @cached_property
     def choices(self) -> tuple[int, ...]:
@@ -86,11 +74,6 @@ class Spaces:
     def action_shape(self) -> tuple[int, ...]:
         """Of an agent's action."""
         return () if self.discrete else (math.prod(self.action.shape),)
-
-    @cached_property
-    def action_dtype(self) -> type[np.number]:
-        """Of an agent's action."""
-        return np.float32 if self.continuous else np.int32
 
     @cached_property
     def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -148,13 +131,9 @@ class Spaces:
             if any(is_flattenable(part) for _, part in leaves(self.observation)):
                 advice = f'To make one vector of it, add: -p "{port}.wrappers = [@flatten_observation]"'
             raise BadInput(f"{port} can read no part of the observation, {self.observation}. {advice}")
+        kinds = {"Discrete": discrete, "MultiDiscrete or MultiBinary": multiple, "continuous Box": continuous}
         several = self.multi_discrete or self.multi_binary
         if not ((discrete and self.discrete) or (continuous and self.continuous) or (multiple and several)):
-            kinds = {
-                "Discrete": discrete,
-                "MultiDiscrete or MultiBinary": multiple,
-                "continuous Box": continuous,
-            }
             wanted = " or ".join(kind for kind, taken in kinds.items() if taken)
             advice = self._way_out(port, discrete, continuous, multiple)
             raise BadInput(f"{port} needs {wanted} actions, and this environment has {self.action}. {advice}")
@@ -195,21 +174,16 @@ class Spaces:
         return (self.action.bounded_below & self.action.bounded_above).ravel()
 
     def state(self) -> State:
-        spaces = {"observation": _describe(self.observation), "action": _describe(self.action)}
+        spaces = {"observation": describe(self.observation), "action": describe(self.action)}
         return {**spaces, "flattened": self.flattened} if self.flattened else spaces
 
     @classmethod
     def from_state(cls, state: State) -> "Spaces":
-        return cls(_rebuild(state["observation"]), _rebuild(state["action"]), state.get("flattened", {}))
+        return cls(rebuild(state["observation"]), rebuild(state["action"]), state.get("flattened", {}))
 
 
-def _describe(space: gym.Space) -> State:
-    if isinstance(space, Dict):
-        return {"dict": {key: _describe(part) for key, part in space.items()}}
-    return {"reading": space.reading.state()} if isinstance(space, Observed) else describe(space)
-
-
-def _rebuild(state: State) -> gym.Space:
-    if "dict" in state:
-        return Dict({key: _rebuild(part) for key, part in state["dict"].items()})
-    return Observed(Reading.from_state(state["reading"])) if "reading" in state else rebuild(state)
+def is_flattenable(space: gym.Space) -> bool:
+    try:
+        return bool(space.is_np_flattenable)
+    except NotImplementedError:
+        return False

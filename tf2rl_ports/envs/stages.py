@@ -1,4 +1,4 @@
-"""The stages of Atari pipelines that several ports share, and the usual pipeline made of them."""
+"""The stages of Atari pipelines that several ports share, and two pipelines made of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from tf2rl_ports.envs.atari import emulator
 from tf2rl_ports.envs.reading import ReadObservation
 from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Count, Fraction, PositiveCount, Width
 from tf2rl_ports.state import State
 
@@ -194,4 +195,44 @@ def deepmind_atari(
     conversion = Conversion(lambda grey: cv2.resize(grey, (frame_size,) * 2, interpolation=cv2.INTER_AREA))
     return FrameStack(
         env, lambda screen: grey_area_frame(screen, frame_size), stacked_frames, padding, conversion
+    )
+
+
+def playfield_atari(
+    game: str,
+    shape: tuple[int, int] = (44, 44),
+    depth: int = 4,
+    *,
+    rows: tuple[Count, Count] = (34, 194),
+    levels: tuple[Count, Count] = (0, 255),
+    noop_max: Count = 30,
+    sticky_actions: Fraction = 0.0,
+    rally_episodes: bool = False,
+) -> gym.Env:
+    """For learning soon on a CPU: only the playing field, small, and bright against black.
+
+    It shows the last of each step's four frames. At 44 pixels a side, the usual strides reach every edge.
+
+    rows: The first row of the screen that is kept, and the one after the last.
+    levels: The greys that become black and white. Pong's background is 87.
+    noop_max: A game opens with from 1 to this many frames without an action.
+    sticky_actions: The chance that the emulator repeats the previous action on a frame.
+    rally_episodes: Whether each reward ends the agent's episode. Scores are still those of whole games.
+    """
+    (top, bottom), (black, white) = rows, levels
+    if not black < white <= 255:
+        raise BadInput(f"playfield_atari.levels must be two rising greys up to 255, not {list(levels)}.")
+    env = emulator(
+        game, frameskip=4, sticky_actions=sticky_actions, max_frames=108_000, noop_max=noop_max, screen="grey"
+    )
+    height = env.get_wrapper_attr("ale").getScreenDims()[0]
+    if not top < bottom <= height:
+        raise BadInput(f"playfield_atari.rows must be two rising rows up to {height}, not {list(rows)}.")
+    env = RallyEpisodes(env) if rally_episodes else env
+    stretched = np.interp(np.arange(256), levels, (0, 255)).round().astype(np.uint8)
+    conversion = Conversion(
+        lambda grey: cv2.resize(grey[top:bottom], shape[::-1], interpolation=cv2.INTER_AREA), levels=levels
+    )
+    return FrameStack(
+        env, lambda grey: cv2.LUT(conversion.resize(grey), stretched), depth, conversion=conversion
     )

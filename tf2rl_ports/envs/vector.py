@@ -21,17 +21,6 @@ class Steps(NamedTuple):
     games: dict[int, Game]
 
 
-def joined(parts: Sequence[Steps]) -> Steps:
-    """The steps of several vectors, as those of one."""
-    observations, rewards, ended = (np.concatenate([part[column] for part in parts]) for column in range(3))
-    whole, first = Steps(observations, rewards, ended, {}, {}), 0
-    for part in parts:
-        whole.cut_short.update({first + index: last for index, last in part.cut_short.items()})
-        whole.games.update({first + index: game for index, game in part.games.items()})
-        first += len(part.rewards)
-    return whole
-
-
 class Vector(Protocol):
     def observations(self) -> np.ndarray: ...
 

@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
-from tf2rl_ports.envs.spaces import MOST_JOINT_ACTIONS, Spaces
-from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, is_flattenable, leaves, part_at
+from tf2rl_ports.envs.reading import NUMERIC, Path, leaves, part_at
+from tf2rl_ports.envs.spaces import MOST_JOINT_ACTIONS, Spaces, is_flattenable
 from tf2rl_ports.errors import BadInput
 
 

@@ -7,8 +7,7 @@ from typing import Annotated, ClassVar
 from tf2rl_ports.config import EnvName, Part, choice, choices, free, used_only
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.parts import Options
-from tf2rl_ports.envs.playfield import playfield_atari
-from tf2rl_ports.envs.stages import deepmind_atari
+from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import (

@@ -14,11 +14,10 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.envs.vector import Players, Steps, joined
+from tf2rl_ports.envs.vector import Players, Steps
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.parallel import processes
-from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
+from tf2rl_ports.parallel.failures import Failure, Watchdog, hang_failure
 from tf2rl_ports.state import State
 
 _POLL_SECONDS = 0.25
@@ -43,14 +42,12 @@ class PlayersInProcesses:
             raise BadInput(
                 f"The environment cannot be sent to another process ({error}). Set env_processes to 0."
             ) from error
-        bounds = [len(seeds) * index // count for index in range(count + 1)]
-        self._shares = [slice(*pair) for pair in itertools.pairwise(bounds)]
         self._stall_seconds = stall_seconds
         self._workers: list[_Worker] = []
         try:
-            for share in self._shares:
-                self._workers.append(_Worker(share))
-            firsts = self._ask_all("start", [(recipe, seeds[share]) for share in self._shares], slow=True)
+            for bounds in itertools.pairwise(len(seeds) * index // count for index in range(count + 1)):
+                self._workers.append(_Worker(slice(*bounds)))
+            firsts = self._ask_all("start", lambda share: (recipe, seeds[share]), _START_SECONDS)
             for worker, first in zip(self._workers, firsts, strict=True):
                 worker.observations = _mapped(worker.file, first)
         except BaseException:
@@ -61,17 +58,23 @@ class PlayersInProcesses:
         return np.concatenate(self._ask_all("observations"))
 
     def step(self, actions: np.ndarray, on_progress: Callable[[], object] = lambda: None) -> Steps:
-        for worker in self._workers:
-            worker.ask("step", actions[worker.share])
-        parts = [Steps(worker.observations, *worker.answer(self._stall_seconds)) for worker in self._workers]
+        answers = self._ask_all("step", lambda share: (actions[share],))
         on_progress()
-        return joined(parts)
+        rewards, ended, cut_short, games = zip(*answers, strict=True)
+        observations = [worker.observations for worker in self._workers]
+        return Steps(
+            np.concatenate(observations),
+            np.concatenate(rewards),
+            np.concatenate(ended),
+            self._by_environment(cut_short),
+            self._by_environment(games),
+        )
 
     def state(self) -> list[State]:
         return [state for states in self._ask_all("state") for state in states]
 
     def restore(self, states: Sequence[State]) -> list[bool]:
-        answers = self._ask_all("restore", [(states[share],) for share in self._shares], slow=True)
+        answers = self._ask_all("restore", lambda share: (states[share],), _START_SECONDS)
         return [restored for answer in answers for restored in answer]
 
     def close(self) -> None:
@@ -80,11 +83,18 @@ class PlayersInProcesses:
             worker.file.close()
         processes.end_all([worker.process for worker in self._workers], _CLOSE_SECONDS)
 
-    def _ask_all(self, method: str, arguments: Sequence[tuple] = (), *, slow: bool = False) -> list[Any]:
-        for worker, own in itertools.zip_longest(self._workers, arguments, fillvalue=()):
-            worker.ask(method, *own)  # type: ignore[union-attr]
-        seconds = max(self._stall_seconds, _START_SECONDS) if slow else self._stall_seconds
-        return [worker.answer(seconds) for worker in self._workers]
+    def _ask_all(
+        self, method: str, arguments: Callable[[slice], tuple] = lambda share: (), least_seconds: float = 0.0
+    ) -> list[Any]:
+        for worker in self._workers:
+            # Sending to a dead worker fails; waiting for its answer then says how it died.
+            with contextlib.suppress(OSError):
+                worker.connection.send((method, arguments(worker.share)))
+        return [worker.answer(max(self._stall_seconds, least_seconds)) for worker in self._workers]
+
+    def _by_environment(self, parts: Sequence[dict[int, Any]]) -> dict[int, Any]:
+        pairs = zip(self._workers, parts, strict=True)
+        return {worker.share.start + index: value for worker, part in pairs for index, value in part.items()}
 
 
 class _Worker:
@@ -93,42 +103,31 @@ class _Worker:
     def __init__(self, share: slice) -> None:
         self.share = share
         self._name = f"the process of environments {share.start} to {share.stop - 1}"
-        self.connection, theirs = Pipe()
+        self.connection, workers_end = Pipe()
         self.file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the worker.
-        with theirs:
+        with workers_end:
             self.process = processes.spawn(
                 "tf2rl_ports.parallel.env_workers",
-                [str(theirs.fileno()), str(self.file.fileno())],
+                [str(workers_end.fileno()), str(self.file.fileno())],
                 env={"OMP_NUM_THREADS": "1"},
-                pass_fds=[theirs.fileno(), self.file.fileno()],
+                pass_fds=[workers_end.fileno(), self.file.fileno()],
                 stdin=subprocess.DEVNULL,
             )
 
-    def ask(self, method: str, *arguments: Any) -> None:
-        # Sending to a dead worker fails; waiting for its answer then says how it died.
-        with contextlib.suppress(OSError):
-            self.connection.send((method, arguments))
-
     def answer(self, seconds: float) -> Any:
-        silence = Watchdog()
-        while not self.connection.poll(_POLL_SECONDS) and self.process.poll() is None:
-            if silence.seconds() > seconds:
-                self.process.kill()
-                raise hang_failure(self._name, seconds)
-        try:
-            # A child of a dead worker may still hold the other end open.
-            answer = self.connection.recv() if self.process.poll() is None else _DEAD
-        except (EOFError, OSError):
-            answer = _DEAD
-        if answer is _DEAD:
-            processes.end_all([self.process], _CLOSE_SECONDS)
-            raise RunFailure(f"{self._name.capitalize()} {processes.how_it_ended(self.process.returncode)}.")
-        if isinstance(answer, Failure):
-            raise answer.error(self._name.capitalize())
-        return answer
-
-
-_DEAD = object()
+        watchdog = Watchdog()
+        # A child of a dead worker may still hold the other end open, so the process is asked too.
+        with contextlib.suppress(EOFError, OSError):
+            while self.process.poll() is None:
+                if self.connection.poll(_POLL_SECONDS):
+                    if isinstance(answer := self.connection.recv(), Failure):
+                        raise answer.error(self._name.capitalize())
+                    return answer
+                if watchdog.seconds() > seconds:
+                    self.process.kill()
+                    raise hang_failure(self._name, seconds)
+        processes.end_all([self.process], _CLOSE_SECONDS)
+        raise RunFailure(f"{self._name.capitalize()} {processes.how_it_ended(self.process.returncode)}.")
 
 
 def _mapped(file: IO[bytes], like: np.ndarray) -> np.ndarray:

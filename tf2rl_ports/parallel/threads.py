@@ -4,9 +4,8 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from types import TracebackType
 
-from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
+from tf2rl_ports.parallel.failures import Watchdog, hang_failure
 
 _POLL_SECONDS = 0.05
 _JOIN_SECONDS = 10.0
@@ -39,9 +38,7 @@ class Threads:
             thread.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with self._changed:
             self._ending = True
             self._changed.notify_all()
@@ -77,8 +74,8 @@ class Threads:
     def _poll(self) -> None:
         if not self._error:
             self._changed.wait(_POLL_SECONDS)
-        for thread, silence in self._in_cycle.items():
-            if silence.seconds() > self._stall_seconds and not self._error:
+        for thread, watchdog in self._in_cycle.items():
+            if watchdog.seconds() > self._stall_seconds and not self._error:
                 self._error = hang_failure(thread.name, self._stall_seconds, thread)
         if self._error:
             self._ending = True

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict
 
-from tf2rl_ports.envs.reading import Field, Reading
+from tf2rl_ports.envs.reading import NUMERIC, Field, Path, Reading, name_of
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, name_of
 
 _WIDE = 1e5
 """Bounds further apart than this stand for none."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from tf2rl_ports.errors import Interrupted
-from tf2rl_ports.parallel.hangs import Watchdog, describe_hang, hang_failure
+from tf2rl_ports.parallel.failures import Watchdog, describe_hang, hang_failure
 from tf2rl_ports.parallel.signals import interrupt_main_thread, signals_handled_by
 
 logger = logging.getLogger(__name__)

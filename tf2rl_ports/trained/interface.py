@@ -8,8 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.envs.reading import Observed
-from tf2rl_ports.envs.stored_spaces import NUMERIC, Path, name_of
+from tf2rl_ports.envs.reading import NUMERIC, Observed, Path, name_of
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import fields_of, nested, sample_parts
 from tf2rl_ports.policy.policy import Policy

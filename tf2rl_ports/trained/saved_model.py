@@ -8,8 +8,7 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.envs.reading import Observed
-from tf2rl_ports.envs.stored_spaces import Path
+from tf2rl_ports.envs.reading import Observed, Path
 from tf2rl_ports.trained.interface import Interface
 from tf2rl_ports.trained.raw_screens import RawScreens
 

@@ -13,7 +13,7 @@ from tf2rl_ports.compute import gpus
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.compute.runtime import one_thread_per_operation, set_arithmetic
 from tf2rl_ports.config.env_settings import EnvSettings
-from tf2rl_ports.envs.replay_limit import replay_seconds
+from tf2rl_ports.envs.player import replay_seconds
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 from tf2rl_ports.policy.video import picture_of, require_video
 from tf2rl_ports.rl import weights

@@ -15,8 +15,7 @@ from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.statements import Binding
-from tf2rl_ports.envs.checks import check_api
-from tf2rl_ports.envs.make import protocol_of, with_reading
+from tf2rl_ports.envs.make import check_api, protocol_of, with_reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
@@ -77,6 +76,10 @@ class Port(ABC, Generic[S]):
     def owner(self) -> str:
         """The name under which its settings bind."""
         return owners_of(self)[0]
+
+    def network(self, settings: S, spaces: Spaces) -> keras.Model:
+        """The untrained model that acts. Its size is checked before it is allocated."""
+        return self.policy(settings, spaces).model
 
     def policy_of(self, settings: S, agent: Agent) -> Policy:
         """The agent's policy, with whatever rule a subclass has."""

@@ -15,7 +15,7 @@ import numpy as np
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.upgrade import upgraded
-from tf2rl_ports.envs.checks import check_api
+from tf2rl_ports.envs.make import check_api
 from tf2rl_ports.envs.names import registered_name
 from tf2rl_ports.envs.normalizers import changes_observations
 from tf2rl_ports.envs.reading import Handling, Observed, Reading, reading_of

@@ -10,8 +10,7 @@ from ale_py import ALEInterface
 
 from tf2rl_ports.envs.atari import emulator, old_frameskip
 from tf2rl_ports.envs.catch import bilinear
-from tf2rl_ports.envs.playfield import playfield_atari
-from tf2rl_ports.envs.stages import Conversion, FrameStack, LifeEpisodes
+from tf2rl_ports.envs.stages import Conversion, FrameStack, LifeEpisodes, playfield_atari
 from tf2rl_ports.quantities import Count, Fault, Fraction
 
 Shape = tuple[int, int]

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from tf2rl_ports.envs.checks import check_api
-from tf2rl_ports.envs.make import make_env, protocol_of
+from tf2rl_ports.envs.make import check_api, make_env, protocol_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import differences

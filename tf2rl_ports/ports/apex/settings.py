@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 from tf2rl_ports.config import Part, choice, choices, free, used_only
 from tf2rl_ports.config.env_settings import EnvSettings
 from tf2rl_ports.envs.names import canonical_name
-from tf2rl_ports.envs.playfield import playfield_atari
-from tf2rl_ports.envs.stages import deepmind_atari
+from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.apex.parts import EXPLORATION, OPTIMIZERS

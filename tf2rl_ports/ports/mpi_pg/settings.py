@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, free, used_only
 from tf2rl_ports.config.env_settings import EnvSettings
-from tf2rl_ports.envs.playfield import playfield_atari
+from tf2rl_ports.envs.stages import playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.mpi_pg.frames import plain_atari

@@ -12,8 +12,7 @@ import numpy as np
 
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config, differences
-from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Watchdog
+from tf2rl_ports.parallel.failures import Failure, Watchdog
 from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes

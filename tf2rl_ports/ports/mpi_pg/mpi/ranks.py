@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tf2rl_ports.parallel.failures import Failure
-from tf2rl_ports.parallel.hangs import Watchdog, hang_failure
+from tf2rl_ports.parallel.failures import Failure, Watchdog, hang_failure
 from tf2rl_ports.ports.mpi_pg.mpi.links import Link
 
 T = TypeVar("T")
