@@ -52,7 +52,7 @@ def test_show_and_make_agent_refuse_too(capsys):
 
 def test_a_users_network_of_many_small_layers_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
-    with pytest.raises(BadInput, match=r"^The networks up to the layer .* 100.0 MB is available"):
+    with pytest.raises(BadInput, match=r"^The networks .* 100.0 MB is available"):
         tf2rl_ports.train(
             "dqn/cartpole", out=tmp_path, bindings=["dqn.network = @too_deep", "dqn.dueling = False"]
         )
@@ -67,5 +67,5 @@ def test_a_users_network_of_many_small_layers_is_refused(tmp_path, monkeypatch):
     ids=["by its observations", "by its activations"],
 )
 def test_a_batch_that_cannot_fit_is_refused(preset, bindings, tmp_path):
-    with pytest.raises(BadInput, match=r"A batch of 1,048,576 .* Lower batch_size"):
+    with pytest.raises(BadInput, match=r"A batch of 1,048,576 .* Lower \w+\.batch_size"):
         tf2rl_ports.train(preset, out=tmp_path, bindings=bindings)
