@@ -65,7 +65,7 @@ def test_sac(case, execution):
     next_action, actual["next_logp"] = agent.sample(batch.next_observation, case.inputs["next_noise"])
     actual |= {"sampled_action": limit * action, "next_action": limit * next_action}
     actual["log_std"] = np.clip(agent.actor(batch.observation)[1], *log_std_range)
-    actual["target"] = agent.loss(agent.prepared(batch))[1]["td_target"]
+    actual["target"] = agent.execute(agent.loss, agent.prepared(batch))[1]["td_target"]
     metrics = updates(case, agent, batch, execution)
     actual |= {name: [each[name] for each in metrics] for name in ("actor_loss", "q1_loss", "q2_loss")}
     case.check(actual | outputs(agent, batch, "mean_action", "_after"), variables)
@@ -76,7 +76,7 @@ def test_td3(case, execution):
     agent, batch, variables = agent_and_batch(case, "td3", dict(case.settings), execution, "next_noise")
     actual = outputs(agent, batch, "actor_action")
     actual["next_action"] = case.settings["action_limit"] * agent.smoothed_action(agent.prepared(batch))
-    actual["target"] = agent.loss(agent.prepared(batch))[1]["td_target"]
+    actual["target"] = agent.execute(agent.loss, agent.prepared(batch))[1]["td_target"]
     metrics = updates(case, agent, batch, execution)
     actual["critic_loss"] = [each["loss"] for each in metrics]
     actual["actor_loss"] = [each["actor_loss"] for each in metrics[:: case.settings["policy_delay"]]]

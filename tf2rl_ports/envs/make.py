@@ -87,6 +87,8 @@ def protocol_of(env: gym.Env) -> dict[str, Any]:
     own = base.protocol() if isinstance(base, Atari) else {"id": name, "name": name, "frames_per_step": 1}
     if isinstance(base, Lease) and base.borrowed:
         own["options"] = _options_of(base.simulated)
+    if hasattr(getattr(base, "simulated", base).unwrapped, "tensor_env"):
+        own["tensor"] = True
     if any(isinstance(layer, RewardsToNormalize) for layer in layers_of(env)):
         own["normalize_rewards"] = True
     return {**own, "max_episode_steps": _time_limit(env)}

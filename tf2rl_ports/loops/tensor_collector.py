@@ -77,7 +77,7 @@ def _scan(step: Callable[[Any, tf.Tensor], Any], carried: Any, inputs: tf.Tensor
         tf.function(step, autograph=False).get_concrete_function(carried, inputs[0]).structured_outputs[1]
     )
     stacks = tf.nest.map_structure(
-        lambda each: tf.TensorArray(each.dtype, len(inputs), element_shape=each.shape), outputs
+        lambda each: tf.TensorArray(each.dtype, inputs.shape[0], element_shape=each.shape), outputs
     )
 
     def body(index: tf.Tensor, carried: Any, stacks: Any) -> Any:
@@ -88,5 +88,5 @@ def _scan(step: Callable[[Any, tf.Tensor], Any], carried: Any, inputs: tf.Tensor
             tf.nest.map_structure(lambda stack, each: stack.write(index, each), stacks, outputs),
         )
 
-    _, carried, stacks = tf.while_loop(lambda index, *_: index < len(inputs), body, (0, carried, stacks))
+    _, carried, stacks = tf.while_loop(lambda index, *_: index < inputs.shape[0], body, (0, carried, stacks))
     return carried, tf.nest.map_structure(lambda stack: stack.stack(), stacks)
