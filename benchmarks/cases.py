@@ -33,10 +33,17 @@ def _nature_dqn(game: str) -> Case:
     return Case(f"DQN, {game}, Nature network", train, 400, work, ("sb3",))
 
 
+def _spinning_up(port: str, operations: float) -> Case:
+    train = _train(f"{port}/halfcheetah", start_steps=100, **_STEADY)
+    return Case(f"{port.upper()}, HalfCheetah", train, 400, Work(100 * operations), ("sb3", "sbx"))
+
+
 _STEADY = {"hot_start": 100, "eval_interval": None, "num_frames": 10**9}
 _GREEDY = {**_STEADY, "decay_steps": 1}
 _NATURE, _SMALL = convolutional([32, 64, 64], 512), convolutional([16, 32], 256)
 _TINY, _WIDE, _DUELING = dense(4, 16, 16, 16, 2), dense(3, 400, 300, 1), convolutional([32, 64, 64], 1024)
+_PPO, _256, _64 = dense(17, 64, 64, 6), dense(23, 256, 256, 1), dense(4, 64, 64, 2)
+_PPO_CARTPOLE = Work(2 * _64.forward + 4 * 2 * _64.gradient)
 
 CASES = {
     "dqn-cartpole": Case(
@@ -53,6 +60,31 @@ CASES = {
         # Two targets, two gradients, and the critic forwards and back for the actor's.
         Work(200 * (4 * _WIDE.forward + 2 * _WIDE.gradient)),
         ("sb3", "sbx"),
+    ),
+    "ppo-halfcheetah": Case(
+        "PPO, HalfCheetah",
+        _train("ppo/halfcheetah"),
+        4096,
+        Work(2 * _PPO.forward + 10 * 2 * _PPO.gradient),
+        ("sb3", "sbx"),
+        least_seconds=8,
+    ),
+    # Forwards: the actor, two targets, and two critics for the actor's gradient, which also go back.
+    "sac-halfcheetah": _spinning_up("sac", 7 * _256.forward + 3 * _256.gradient),
+    "td3-halfcheetah": _spinning_up("td3", 4 * _256.forward + 2.5 * _256.gradient),
+    "ppo-tensor": Case(
+        "PPO, compiled CartPole",
+        _train("ppo/cartpole_tensor", total_steps=10**9),
+        50_000,
+        _PPO_CARTPOLE,
+        ("rejax",),
+    ),
+    "ppo-cartpole": Case(
+        "PPO, gymnasium's CartPole",
+        _train("ppo/cartpole_tensor", "--env=CartPole-v1", total_steps=10**9),
+        10_000,
+        _PPO_CARTPOLE,
+        ("sb3",),
     ),
     "dqn-nature": _nature_dqn("Pong"),
     "dqn-seaquest": _nature_dqn("Seaquest"),
@@ -88,6 +120,11 @@ CASES = {
         4500,
         Work(_DUELING.forward + 4 * (2 * _DUELING.forward + _DUELING.gradient), "Breakout"),
         least_seconds=12,
+    ),
+    "paac-tensor": Case(
+        "paac/cartpole, compiled CartPole",
+        _train("paac/cartpole", "--env=Tensor/CartPole-v1", "--steps=1000000000", eval_episodes=0),
+        10_000,
     ),
     "dqn/pong": Case("dqn/pong", _train("dqn/pong", **_GREEDY), 200),
     "a3c/pong": Case("a3c/pong, 16 threads", _train("a3c/pong", eval_episodes=0), 1000),

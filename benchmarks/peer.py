@@ -1,9 +1,10 @@
-"""Trains one case with Stable-Baselines3 or SBX, in their own environment, and keeps a `run.json` as our runs do.
+"""Trains one case with Stable-Baselines3, SBX or rejax, in their own environment, and keeps a `run.json` as our runs do.
 
-Usage: peer.py sb3|sbx CASE FOLDER THREADS [processes]
+Usage: peer.py sb3|sbx|rejax CASE FOLDER THREADS [processes]
 """
 
 import importlib
+import itertools
 import json
 import sys
 import time
@@ -14,9 +15,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 gym.register_envs(ale_py)
 
@@ -44,21 +45,72 @@ def build(library: str, case: str, processes: bool) -> BaseAlgorithm:
         noise = OrnsteinUhlenbeckActionNoise(np.full(1, 0.3), np.full(1, 0.2))
         options = {"batch_size": 200, "buffer_size": 30_000, "learning_starts": 100, "action_noise": noise}
         return peer.DDPG("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [400, 300]}, **options)
+    if case == "ppo-halfcheetah":
+        return peer.PPO(
+            "MlpPolicy",
+            VecNormalize(make_vec_env("HalfCheetah-v4")),
+            clip_range_vf=None if library == "sbx" else 0.2,
+        )
+    if case == "ppo-cartpole":
+        return peer.PPO(
+            "MlpPolicy", make_vec_env("CartPole-v1", 16), 1e-3, n_steps=128, batch_size=512, n_epochs=4
+        )
+    bursts = {
+        "batch_size": 100,
+        "train_freq": 50,
+        "gradient_steps": 50,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    }
+    if case == "sac-halfcheetah":
+        return peer.SAC("MlpPolicy", "HalfCheetah-v4", ent_coef=0.2, **bursts)
+    if case == "td3-halfcheetah":
+        noise = NormalActionNoise(np.zeros(6), np.full(6, 0.1))
+        return peer.TD3("MlpPolicy", "HalfCheetah-v4", action_noise=noise, **bursts)
     return peer.A2C("CnnPolicy", atari("Pong", 16, processes), n_steps=5)
 
 
+def write_record(folder: str, agent_steps: int) -> None:
+    staged = Path(folder, "run.new")
+    staged.write_text(json.dumps({"agent_steps": agent_steps, "train_seconds": time.monotonic()}))
+    staged.replace(Path(folder, "run.json"))
+
+
+def train_rejax(folder: str) -> None:
+    """Its whole training is one compiled call, which is repeated here. It neither logs nor evaluates."""
+    import jax
+    import rejax
+
+    steps = 64 * 16 * 128
+    algorithm = rejax.PPO.create(
+        env="CartPole-v1",
+        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
+        num_envs=16,
+        num_steps=128,
+        num_epochs=4,
+        num_minibatches=4,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+    ).replace(eval_callback=lambda *arguments: ())
+    train = jax.jit(algorithm.train)
+    for call in itertools.count(1):
+        jax.block_until_ready(train(jax.random.PRNGKey(call)))
+        write_record(folder, call * steps)
+
+
 def main(library: str, case: str, folder: str, threads: str, processes: str = "") -> None:
+    if library == "rejax":
+        train_rejax(folder)
     torch.set_num_threads(int(threads))
-    model, record, last_write = build(library, case, bool(processes)), Path(folder, "run.json"), 0.0
+    model, last_write = build(library, case, bool(processes)), 0.0
+    cycle = model.n_envs * getattr(model, "n_steps", 1) * getattr(model, "gradient_steps", 1)
 
     def keep_record(*scopes: object) -> bool:
         nonlocal last_write
-        # A2C is read at one point of its cycle, so that a window holds whole rollouts and their updates.
-        if time.monotonic() - last_write >= 1 and (case != "paac-nature" or model.num_timesteps % 80 == 16):
+        # It is read at one point of its cycle, so that a window holds whole rollouts and their updates.
+        if model.num_timesteps % cycle == 0 and time.monotonic() - last_write >= 1:
             last_write = time.monotonic()
-            counters = {"agent_steps": model.num_timesteps, "train_seconds": last_write}
-            record.with_suffix(".new").write_text(json.dumps(counters))
-            record.with_suffix(".new").replace(record)
+            write_record(folder, model.num_timesteps)
         return True
 
     model.learn(10**9, callback=keep_record)

@@ -1,4 +1,4 @@
-"""Agent steps per second beside Stable-Baselines3 and SBX, or beside an earlier commit. Run nothing else meanwhile.
+"""Agent steps per second beside Stable-Baselines3, SBX and rejax, or beside an earlier commit. Run nothing else meanwhile.
 
 Each library uses a GPU if it finds one. The peers are installed into benchmarks/.peer on first use.
 """
@@ -21,7 +21,7 @@ from measure import Result, measure
 from tf2rl_ports.parallel.processes import core_count
 
 HERE = Path(__file__).resolve().parent
-PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX"}
+PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax"}
 COLUMNS = (
     "Work",
     "Rival",
@@ -38,10 +38,17 @@ Runner = Callable[[int], Result]
 
 
 def peer_python(given: str | None) -> str:
-    python, ready = HERE / ".peer" / "bin" / "python", HERE / ".peer" / "has_sbx"
+    python, ready = HERE / ".peer" / "bin" / "python", HERE / ".peer" / "has_rejax"
     if not given and not ready.exists():
         subprocess.run([sys.executable, "-m", "venv", HERE / ".peer"], check=True)
-        packages = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless"]
+        packages = [
+            "stable-baselines3",
+            "sbx-rl",
+            "rejax",
+            "gymnax<1",
+            "gymnasium[atari,mujoco]",
+            "opencv-python-headless",
+        ]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         ready.touch()
     return given or str(python)
@@ -60,7 +67,7 @@ def of_checkout(root: Path, case: Case, seconds: float, *flags: str) -> Runner:
 def of_peer(python: str, library: str, name: str, seconds: float) -> Runner:
     """With the best of several thread counts, and for a vector of environments also a process for each."""
     command, cores = [python, str(HERE / "peer.py"), library, name], core_count()
-    counts = [cores] if library == "sbx" else sorted({1, min(4, cores), cores})
+    counts = [cores] if library != "sb3" else sorted({1, min(4, cores), cores})
     variants = [[str(count)] for count in counts] + [[str(cores), "processes"]] * (name == "paac-nature")
 
     def run(variant: list[str]) -> Result:
@@ -132,7 +139,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         earlier = args.against and unpack(args.against, scratch)
         for name, case in cases.items():
-            peer = functools.partial(of_peer, name=name, seconds=args.seconds)
+            peer = functools.partial(of_peer, name=name, seconds=max(args.seconds, case.least_seconds))
             rivals = {args.against: of_checkout(earlier, case, args.seconds)} if earlier else {}
             for library in () if args.no_peers else case.peers:
                 rivals[PEERS[library]] = peer(peer_python(args.peer_python), library)

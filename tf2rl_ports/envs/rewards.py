@@ -42,14 +42,6 @@ class RewardsToNormalize(gym.Wrapper):
     """Changes nothing. It shows in `protocol_of` as "normalize_rewards", which asks for a `RewardNormalizer`."""
 
 
-def include_in(moments: RunningMeanStd, batch: np.ndarray) -> None:
-    """A single row needs no pass for its mean and variance, which would cost as much as a simulator's step."""
-    if len(batch) == 1:
-        moments.update_from_moments(batch[0], 0.0, 1)
-    else:
-        moments.update(batch)
-
-
 class RewardNormalizer:
     """Divides rewards by the deviation of the discounted return so far, over all workers."""
 
@@ -64,15 +56,24 @@ class RewardNormalizer:
         return cls(gamma) if protocol.get("normalize_rewards") else None
 
     def __call__(self, rewards: Any, ended: Any, worker: int = 0) -> Any:
-        """One step of a worker's environment, or of each of its environments."""
+        """For a worker's environments: one step of one, one step of each [E], or several steps of each [T, E]."""
+        steps, ended = np.atleast_2d(rewards), np.atleast_2d(ended)
+        returns, variances = np.empty(steps.shape), []
         with self._lock:
-            returns = self._gamma * self._returns.get(str(worker), 0.0) + np.atleast_1d(rewards)
-            self._returns[str(worker)] = np.where(ended, 0.0, returns)
-            self.include(returns)
-            return self.scaled(rewards)
+            so_far = self._returns.get(str(worker), 0.0)
+            for step, goes_on in enumerate(~ended):
+                returns[step] = self._gamma * so_far + steps[step]
+                so_far = goes_on * returns[step]
+            self._returns[str(worker)] = so_far
+            for mean, variance in zip(
+                returns.mean(axis=1).tolist(), returns.var(axis=1).tolist(), strict=True
+            ):
+                self._moments.update_from_moments(mean, variance, steps.shape[1])
+                variances.append([self._moments.var])
+        return _scaled(steps, np.array(variances)).reshape(np.shape(rewards))
 
     def include(self, returns: np.ndarray) -> None:
-        include_in(self._moments, returns)
+        self._moments.update(returns)
 
     def include_episode(self, rewards: Iterable[float]) -> None:
         returns = itertools.accumulate(rewards, lambda so_far, reward: self._gamma * so_far + reward)
@@ -84,8 +85,7 @@ class RewardNormalizer:
         return copy
 
     def scaled(self, rewards: Any) -> Any:
-        deviation = np.sqrt(self._moments.var + _LEAST_VARIANCE)
-        return np.clip(rewards / deviation, -_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
+        return _scaled(rewards, self._moments.var)
 
     def state(self) -> State:
         moments = self._moments
@@ -97,3 +97,7 @@ class RewardNormalizer:
     def restore(self, state: State) -> None:
         self._moments.count, self._moments.mean, self._moments.var = state["moments"]
         self._returns = dict(state["returns"])
+
+
+def _scaled(rewards: Any, variance: Any) -> Any:
+    return np.clip(rewards / np.sqrt(variance + _LEAST_VARIANCE), -_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)

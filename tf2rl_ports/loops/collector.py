@@ -47,13 +47,8 @@ class Collector:
         worker: int | None = None,
         counting: contextlib.AbstractContextManager[Any] | None = None,
     ) -> None:
-        self.agent, self.environments, self.length, self.rule, self.rng = (
-            agent,
-            environments,
-            length,
-            rule,
-            rng,
-        )
+        self.agent, self.environments = agent, environments
+        self.length, self.rule, self.rng = length, rule, rng
         self._worker, self._counting = worker, counting or contextlib.nullcontext()
         self._observations = environments.observations()
         self.memory = self._first_memory = np.zeros((len(self._observations), agent.memory.size), np.float32)
@@ -69,12 +64,20 @@ class Collector:
         """None if a signal came first."""
         if not self.steps:
             self._first_memory = self.memory
-        while len(self.steps) < self.length:
-            if run.stop_signal:
-                return None
-            if self._step(run)[0] and self._worker is not None:
+        earlier, is_whole = len(self.steps), False
+        while not (is_whole or run.stop_signal):
+            ends_rollout = self._step(run)[0] and self._worker is not None
+            is_whole = ends_rollout or len(self.steps) == self.length
+            if ends_rollout:
                 self.agent.reset()
-                break
+        if self.rule.normalizer and (played := self.steps[earlier:]):
+            *_, rewards, ended, _ = zip(*played, strict=True)
+            for row, normalized in zip(
+                rewards, self.rule.normalizer(rewards, ended, self._worker or 0), strict=True
+            ):
+                row[:] = normalized
+        if not is_whole:
+            return None
         columns = [np.array(column).swapaxes(0, 1) for column in zip(*self.steps, strict=True)]
         cut_values = np.zeros(columns[2].shape)
         for environments, step, values in self._bootstraps:
@@ -134,17 +137,12 @@ class Collector:
         else:
             actions = agent.distribution.sample(parameters, self.rng)
         steps = self.environments.step(agent.distribution.playable(actions), run.alive)
-        rewards = (
-            rule.normalizer(steps.rewards, steps.ended, self._worker or 0)
-            if rule.normalizer
-            else steps.rewards
-        )
         if steps.cut_short and not rule.timeout_is_terminal:
             # The network is compiled for a full batch, so the other environments pad it.
             cut, last = list(steps.cut_short), steps.observations.copy()
             last[cut] = list(steps.cut_short.values())
             self._bootstraps.append((cut, len(self.steps), agent.forward(last, memory)[1][cut]))
-        self.steps.append((observations, actions, values, rewards, steps.ended, parameters))
+        self.steps.append((observations, actions, values, steps.rewards, steps.ended, parameters))
         self._observations = steps.observations
         if memory.size:
             self.memory = np.where(steps.ended[:, None], np.float32(0), memory)

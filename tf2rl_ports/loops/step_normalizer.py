@@ -8,7 +8,6 @@ import keras
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from tf2rl_ports.envs.rewards import include_in
 from tf2rl_ports.envs.vector import Steps, Vector
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.encoders import RunningNormalization
@@ -42,7 +41,7 @@ class StepNormalizer:
         if not self._has_begun:
             if count:  # A warm start has filled the layer.
                 moments.update_from_moments(mean, variance, float(count))
-            include_in(moments, self._latest)
+            self._include_latest()
             self._has_begun = True
         self._layer.set_weights([count, np.zeros_like(mean), np.ones_like(variance)])
         yield
@@ -53,7 +52,7 @@ class StepNormalizer:
 
     def step(self, actions: np.ndarray, on_progress: Callable[[], object] = lambda: None) -> Steps:
         self._latest, rewards, ended, cut_short, games = self._environments.step(actions, on_progress)
-        include_in(self.moments, self._latest)
+        self._include_latest()
         cut_short = {index: self._standardised(last) for index, last in cut_short.items()}
         return Steps(self.observations(), rewards, ended, cut_short, games)
 
@@ -69,6 +68,14 @@ class StepNormalizer:
 
     def close(self) -> None:
         self._environments.close()
+
+    def _include_latest(self) -> None:
+        if (
+            len(self._latest) == 1
+        ):  # A pass for its mean and variance would cost as much as a simulator's step.
+            self.moments.update_from_moments(self._latest[0], 0.0, 1)
+        else:
+            self.moments.update(self._latest)
 
     def _standardised(self, observations: np.ndarray) -> Any:
         return self._layer.standardised(observations, self.moments.mean, self.moments.var, np).astype(

@@ -35,7 +35,7 @@ class TensorCollector(Collector):
         agent.agent_steps = run.agent_steps = run.agent_steps + self.length * count
         rewards = outcome.reward.astype(np.float64)
         if rule.normalizer:
-            rewards = np.array(list(map(rule.normalizer, rewards, outcome.ended)))
+            rewards = rule.normalizer(rewards, outcome.ended)
         observations, actions, values, parameters = acted
         columns = (observations, actions, values, rewards, outcome.ended, parameters, cut_values)
         return self.rollout_of(*(column.swapaxes(0, 1) for column in columns), next_values)  # type: ignore[call-arg]
