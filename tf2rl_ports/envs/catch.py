@@ -51,7 +51,7 @@ class Board(gym.Env):
         return self._cells(), float(caught), landed, False, {}
 
     def render(self) -> Any:
-        return self._cells().repeat(_PICTURE_ZOOM, 0).repeat(_PICTURE_ZOOM, 1)[..., None].repeat(3, 2)
+        return picture(self._cells())
 
     def _cells(self) -> np.ndarray:
         cells = np.zeros((SIDE, SIDE), np.uint8)
@@ -59,6 +59,10 @@ class Board(gym.Env):
             cells[self._row, self._column] = 255
         cells[PADDLE_ROW, self._paddle - REACH : self._paddle + REACH + 1] = 255
         return cells
+
+
+def picture(cells: np.ndarray) -> np.ndarray:
+    return cells.repeat(_PICTURE_ZOOM, 0).repeat(_PICTURE_ZOOM, 1)[..., None].repeat(3, 2)
 
 
 def bilinear(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -83,11 +83,12 @@ def with_reading(env: gym.Env, handling: Handling) -> gym.Env:
 def protocol_of(env: gym.Env) -> dict[str, Any]:
     """What `run.json` records, so that reports compare like with like."""
     base = env.unwrapped
-    name = base.spec.id if base.spec else type(getattr(base, "simulated", base).unwrapped).__name__
+    simulated = getattr(base, "simulated", base).unwrapped
+    name = base.spec.id if base.spec else type(getattr(simulated, "tensor_env", simulated)).__name__
     own = base.protocol() if isinstance(base, Atari) else {"id": name, "name": name, "frames_per_step": 1}
     if isinstance(base, Lease) and base.borrowed:
         own["options"] = _options_of(base.simulated)
-    if hasattr(getattr(base, "simulated", base).unwrapped, "tensor_env"):
+    if hasattr(simulated, "tensor_env"):
         own["tensor"] = True
     if any(isinstance(layer, RewardsToNormalize) for layer in layers_of(env)):
         own["normalize_rewards"] = True

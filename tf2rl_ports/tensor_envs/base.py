@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -83,9 +82,8 @@ class OneTensorEnv(gym.Env):
         return _first(observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        self.state_parts, observation, reward, terminated = self._step(
-            self._seed(), [action], *self.state_parts
-        )
+        outcome = self._step(self._seed(), [action], *self.state_parts)
+        self.state_parts, observation, reward, terminated = outcome
         return _first(observation), float(reward[0]), bool(terminated[0]), False, {}
 
     def render(self) -> Any:
@@ -138,7 +136,7 @@ def compiled(env: TensorEnv, function: Callable[..., Any], signature: list[tf.Te
         operations = [each for each in program.concrete.graph.get_operations() if each.name in nodes]
         file = env.step.__code__.co_filename
         lines = [frame for each in operations for frame in each.traceback if frame.filename == file]
-        where = "".join(traceback.format_list(lines[-1:])).strip() or _place_of(env.step)
+        where = f'"{file}", line {lines[-1].lineno}' if lines else _place_of(env.step)
         cause = f"the operation {operations[0].type}" if operations else error.message.splitlines()[0]
         raise BadInput(f"XLA cannot compile {type(env).__name__}, because of {cause}. See {where}") from error
     return program

@@ -140,14 +140,11 @@ class Catch(TensorEnv):
         bounced = edge - tf.abs(edge - tf.abs(column + speed))
         now = tf.stack([paddle, tf.where(bounced == column + speed, speed, -speed), bounced, row + 1], axis=1)
         landed = row + 1 >= catch.PADDLE_ROW
-        return (
-            tf.stack([state[..., 1], now], axis=2),
-            landed & (tf.abs(bounced - paddle) <= catch.REACH),
-            landed,
-        )
+        caught = landed & (tf.abs(bounced - paddle) <= catch.REACH)
+        return tf.stack([state[..., 1], now], axis=2), caught, landed
 
     def render(self, state: np.ndarray) -> Any:
-        return self.observe(tf.constant(state[None]))[0, ..., 1].numpy()
+        return catch.picture(self.observe(tf.constant(state[None]))[0, ..., 1].numpy())
 
 
 def make(name: str, render_mode: str | None = None) -> gym.Env:
