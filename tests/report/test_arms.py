@@ -10,7 +10,7 @@ from tf2rl_ports import Report
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.report import stats
-from tf2rl_ports.report.csv_files import csv_files
+from tf2rl_ports.report.tables import csv_tables
 
 ARMS = {1: [1, 2, 3, 4], 2: [11, 12, 13, 14], 3: [2, 3, 4, 5]}
 
@@ -49,7 +49,7 @@ def test_below_five_seeds_a_range_is_given_and_called_so(arms):
     assert 8 < low < 9 < 11 < high < 12
     kinds = [
         row["interval"]
-        for row in csv.DictReader(csv_files(report.comparisons, [])["scores"].decode().split("\n"))
+        for row in csv.DictReader(csv_tables(report.comparisons, [])["scores"].csv().split("\n"))
     ]
     assert kinds == ["95% interval", "95% interval", "range"]
 
@@ -66,8 +66,8 @@ def test_below_five_seeds_a_range_is_given_and_called_so(arms):
 )
 def test_a_label_stays_text(label, in_csv, in_markdown, in_latex, tmp_path):
     report = Report(write_run(tmp_path / "a", steady(-1)), labels={"dqn/cartpole": label})
-    assert f"\n{in_csv}," in csv_files(report.comparisons, [])["scores"].decode()
-    assert ",-1," in csv_files(report.comparisons, [])["scores"].decode()
+    assert f"\n{in_csv}," in csv_tables(report.comparisons, [])["scores"].csv()
+    assert ",-1," in csv_tables(report.comparisons, [])["scores"].csv()
     assert f"| {in_markdown} |" in report.markdown() and f"  {label}  " in str(report)
     assert in_latex in report.latex() and report.latex().isascii()
 

@@ -6,8 +6,8 @@ import pytest
 from tests.report.folders import atari, classic, steady, write_run
 from tf2rl_ports import Report
 from tf2rl_ports.report import tables
-from tf2rl_ports.report.measures import EVAL, LENGTH, TRAIN
-from tf2rl_ports.report.originals import ORIGINALS, reference_rows
+from tf2rl_ports.report.references import ORIGINALS, human_normalised, reference_rows
+from tf2rl_ports.report.runs import EVAL, LENGTH, TRAIN
 
 
 def only(folder, **options):
@@ -33,13 +33,13 @@ def test_training_score_is_the_last_tenth_at_a_point_that_all_seeds_reached(tmp_
     write_run(tmp_path / "b", [(901, 1), (990, 5), (1500, 99)], seed=1)
     write_run(tmp_path / "c", [(100, 99), (800, 6), (1100, 99)], seed=2)  # None in the window: its latest.
     (score,) = only(tmp_path).scores
-    assert (score.at, list(score.per_seed), score.summary.mean) == (1000, [15, 3, 6], 8)
+    assert (score.at, list(score.per_seed), score.mean) == (1000, [15, 3, 6], 8)
 
 
 @pytest.mark.parametrize(("count", "expected"), [(1, 9), (2, 6), (50, 5)])
 def test_last_episodes(tmp_path, count, expected):
     write_run(tmp_path / "a", [(10, 3), (20, 3), (30, 9)])
-    assert only(tmp_path, last_episodes=count).scores[0].summary.mean == expected
+    assert only(tmp_path, last_episodes=count).scores[0].mean == expected
 
 
 def test_a_seed_weighs_the_same_however_many_episodes_it_has(tmp_path):
@@ -48,7 +48,7 @@ def test_a_seed_weighs_the_same_however_many_episodes_it_has(tmp_path):
     curve = curve_of(only(tmp_path), TRAIN)
     assert list(curve.at) == list(range(1000, 10_001, 1000))
     assert set(curve.mean) == {20}
-    assert [set(end) for end in curve.interval] == [{10}, {30}]
+    assert [set(end) for end in (curve.low, curve.high)] == [{10}, {30}]
 
 
 def test_bins_widen_for_the_longest_episodes(tmp_path):
@@ -64,7 +64,7 @@ def test_a_seed_that_stopped_early_is_drawn_but_not_scored(tmp_path):
     comparison = only(tmp_path)
     curve = curve_of(comparison, TRAIN)
     assert (list(curve.mean[:4]), curve.complete_to) == ([20, 20, 10, 10], 2500)
-    assert (comparison.scores[0].summary.seeds, comparison.scores[0].summary.mean) == (1, 10)
+    assert (comparison.scores[0].seeds, comparison.scores[0].mean) == (1, 10)
     assert comparison.agreements[0].per_seed[0].tolist() == [10]
     assert noted(comparison, "seed 1 (interrupted) is at 2,500 agent steps, and is left out")
 
@@ -75,7 +75,7 @@ def test_live_seeds_are_scored_where_the_slowest_is_but_a_crash_does_not_count(t
     write_run(tmp_path / "c", steady(99, steps=200), seed=2, status="failed")
     write_run(tmp_path / "d", [], seed=3, status="running")
     comparison = only(tmp_path)
-    assert (comparison.scores[0].at, comparison.scores[0].summary.mean) == (3000, 15)
+    assert (comparison.scores[0].at, comparison.scores[0].mean) == (3000, 15)
     assert noted(comparison, "provisional")
     assert noted(comparison, "seed 3 (running) has not finished an episode")
 
@@ -116,7 +116,7 @@ def test_settings_split_a_preset_but_seed_and_length_do_not(tmp_path):
         "dqn/cartpole (batch_size=32)": 2,
         "dqn/cartpole (batch_size=64)": 1,
     }
-    assert tables.difference_table(groups).rows == [["dqn.batch_size", "32", "64"]]
+    assert tables.setting_tables(groups)[0].rows == [["dqn.batch_size", "32", "64"]]
 
 
 def test_variants_too_long_to_name_are_numbered(tmp_path):
@@ -160,8 +160,8 @@ def test_the_originals_of_ppo_sac_and_td3(preset, environment, seeds, last_bin, 
     write_run(tmp_path / "a", steady(1, 70_000), preset=preset, environment=environment)
     (found,) = only(tmp_path).agreements
     # The Pendulum figures are of the last 2,000 steps, which is two bins.
-    last = found.theirs.mean[-1 if seeds == 10 else -2 :].mean()
-    assert (len(found.theirs.values), last) == (seeds, pytest.approx(last_bin, abs=0.6))
+    last = found.original.mean[-1 if seeds == 10 else -2 :].mean()
+    assert (len(found.original.values), last) == (seeds, pytest.approx(last_bin, abs=0.6))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_the_curves_that_their_origins_published(preset, environment, measure, a
     episodes = steady(1, 10**6, 10**4)
     write_run(tmp_path / "a", episodes, preset=preset, environment=environment, evals=episodes)
     (curve,) = (curve for panel in only(tmp_path).panels for curve in panel.published)
-    point = curve.frames == 10**6 * environment["frames_per_step"]
+    point = curve.at == 10**6 * environment["frames_per_step"]
     assert (curve.measure, curve.mean[point].tolist()) == (measure, [at_a_million_steps])
 
 
@@ -201,7 +201,7 @@ def test_the_originals_own_data_agrees_with_it_and_a_poor_run_does_not(tmp_path)
         )
     same, poor = only(tmp_path).agreements
     assert (same.bins_inside, same.p_value) == (10, 1)
-    assert same.theirs.mean[-1] == pytest.approx(-167.8, abs=0.05)
+    assert same.original.mean[-1] == pytest.approx(-167.8, abs=0.05)
     assert (poor.bins_inside, poor.p_value) == (0, pytest.approx(2 / 70))
 
 
@@ -241,7 +241,7 @@ def test_navigation_leads_with_episode_length(tmp_path):
         settings=tasks,
     )
     comparison = only(tmp_path)
-    assert (comparison.scores[0].measure, comparison.scores[0].summary.mean) == (LENGTH, 7)
+    assert (comparison.scores[0].measure, comparison.scores[0].mean) == (LENGTH, 7)
     assert comparison.panels[0].original.mean[-1] == 6.17
     assert np.isnan(comparison.agreements[0].p_value)
 
@@ -279,7 +279,7 @@ def test_atari_counts_frames_and_is_normalised(tmp_path):
     write_pong(tmp_path / "a", sticky=0.25, noop_max=0)
     comparison = only(tmp_path)
     # Random play scores -20.7 on Pong, and the human 14.6.
-    assert [score.human_normalised for score in comparison.scores] == pytest.approx([0.5, 1])
+    assert [human_normalised(score) for score in comparison.scores] == pytest.approx([0.5, 1])
     assert comparison.scores[0].at == curve_of(comparison, TRAIN).at[-1] == 4_000_000
     alike, unlike = tables.published_tables(comparison)
     assert (len(alike.rows), alike.rows[0][1:4]) == (2, ["-13.85", "4,000,000", "training return"])

@@ -99,7 +99,7 @@ def test_a_torn_last_row_is_ignored_and_a_broken_one_is_counted(tmp_path):
         log.write("15,15,0,,nan,5,1\n\0\0\0\n20,20,0,,123,1")
     (run / "evals.csv").write_text("agent_steps,env_fr")
     report = Report(run)
-    assert report.groups[0].runs[0].returns.tolist() == [100]
+    assert report.groups[0].runs[0].episodes["training return"].tolist() == [100]
     assert "unreadable rows were skipped in its logs (2)" in str(report)
 
 

@@ -6,14 +6,15 @@ import pytest
 from tests.report.folders import atari, classic, steady, write_run
 from tf2rl_ports import Report
 from tf2rl_ports.report import tables
-from tf2rl_ports.report.measures import BEST, EVAL, HELD_OUT, TRAIN
+from tf2rl_ports.report.references import human_normalised
+from tf2rl_ports.report.runs import BEST, EVAL, HELD_OUT, TRAIN
 
 GAMES = {"odd:Ten-v0": 10, "odd:Thousand-v0": 1000}
 
 
 def scores_of(report):
     return {
-        (score.group.protocol.name, score.title): score.summary.mean
+        (score.group.protocol.name, score.title): score.mean
         for one in report.comparisons
         for score in one.scores
     }
@@ -60,7 +61,7 @@ def test_cut_atari_games_stand_apart_from_whole_ones_and_from_all_references(tmp
     whole, short = sorted(report.comparisons, key=lambda one: len(one.title))
     assert f"Not comparable with other scores on Pong: episodes cut at {frames} frames." in short.notes
     assert [len(one.panels[0].published) for one in (whole, short)] == [2, 0]
-    assert [np.isnan(one.scores[0].human_normalised) for one in (whole, short)] == [False, True]
+    assert [np.isnan(human_normalised(one.scores[0])) for one in (whole, short)] == [False, True]
     assert not tables.published_tables(short)[0].rows
     assert not report.contrasts
 

@@ -1,23 +1,21 @@
 """A report on some runs, in each of its forms: page, figures, tables, CSV files and text."""
 
+import base64
 import logging
 import re
 from html import escape
 from os import PathLike
 from pathlib import Path
 
+import jinja2
 from matplotlib.figure import Figure
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report import figures, paper_tables, tables
-from tf2rl_ports.report.comparison import compare
-from tf2rl_ports.report.contrasts import contrasts
-from tf2rl_ports.report.csv_files import csv_files
+from tf2rl_ports.report import figures, formats, stats, tables
+from tf2rl_ports.report.comparison import Comparison, compare, contrasts
 from tf2rl_ports.report.groups import Labels, group_runs
-from tf2rl_ports.report.page import page
-from tf2rl_ports.report.runs import Paths, find_runs, read_games
-from tf2rl_ports.report.tables import Table
-from tf2rl_ports.run.console import aligned
+from tf2rl_ports.report.runs import read_games
+from tf2rl_ports.report.statuses import Paths, find_runs
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ _SIGNATURES = {
     # A paper that includes one of our figures holds its mark too, beside pdfTeX's.
     **dict.fromkeys(FIGURES, rb"(?!.*/PTEX\.).*" + figures.CREATOR.encode()),
     ".md": rb"(\*\*(Final scores|Differences) on [^\n]*\n\n(\|[^\n]*\n)+\n?)*\n?\Z",
-    ".tex": re.escape(paper_tables.LATEX_OPENING.encode()),
+    ".tex": re.escape(formats.LATEX_OPENING.encode()),
     ".csv": rb"(group,(task|baseline|measure)|series,kind),",
 }
 
@@ -56,9 +54,9 @@ class Report:
         if last_episodes is not None and last_episodes < 1:
             raise BadInput(f"--last_episodes must be at least 1, not {last_episodes}.")
         games = [game for folder in find_runs(runs) for game in read_games(folder, trust_wrappers)]
-        self.groups = group_runs(games, labels)
+        self.groups = group_runs(games, labels or {})
         self.comparisons = compare(self.groups, last_episodes)
-        self.contrasts = contrasts(self.comparisons, last_episodes, baseline)
+        self.contrasts = contrasts(self.comparisons, baseline)
         self.last_episodes = last_episodes
         names = list(dict.fromkeys(group.name for group in self.groups))
         subject = ", ".join(names) if len(names) <= MOST_NAMES_IN_TITLE else f"{len(names)} presets"
@@ -69,15 +67,27 @@ class Report:
         return figures.draw(self.comparisons, self.groups)
 
     def html(self) -> str:
-        return page(self.title, self.comparisons, self.contrasts, self.groups, self.last_episodes)
+        """One page, with no script and nothing to fetch. The template escapes all text."""
+
+        def image(comparison: Comparison) -> str:
+            figure = figures.draw([comparison], self.groups, titled=False)
+            return base64.b64encode(figures.render(figure, "svg")).decode()
+
+        loader = jinja2.PackageLoader("tf2rl_ports.report", "page_files")
+        pages = jinja2.Environment(
+            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        )
+        return pages.get_template("page.html").render(
+            vars(self), image=image, tables=tables, formats=formats, stats=stats
+        )
 
     def markdown(self) -> str:
         """The final scores, and the tests among them."""
-        return paper_tables.markdown(tables.paper_tables(self.comparisons, self.contrasts))
+        return formats.markdown(tables.paper_tables(self.comparisons, self.contrasts))
 
     def latex(self) -> str:
         """The same tables as `markdown`, for `\\input`."""
-        return paper_tables.latex(tables.paper_tables(self.comparisons, self.contrasts))
+        return formats.latex(tables.paper_tables(self.comparisons, self.contrasts))
 
     def write(self, out: str | PathLike[str]) -> list[Path]:
         """Writes a page with every other form beside it, or the one figure or table that `out` names.
@@ -90,18 +100,21 @@ class Report:
             raise BadInput(f"--out must end in .html, or for one file alone in {others}; {out} does not.")
         if _is_users_own(out):
             raise BadInput(f"{out} exists, and no report wrote it. Move it, or choose another --out.")
-        paths, contents = [out], {}
+        paths, texts = [out], {}
         if out.suffix.lower() in PAGES:
-            paths += map(out.with_suffix, FIGURES)
             # Under a name of their own, since report.md or report.tex may well be the user's text.
-            paths += [out.with_name(f"{out.stem}-table{suffix}") for suffix in TABLES]
-            for name, data in csv_files(self.comparisons, self.contrasts).items():
-                contents[out.with_name(f"{out.stem}-{name}.csv")] = data
-            paths += contents
-        for path in list(filter(_is_users_own, paths)):
-            logger.warning("%s is left alone, since no report wrote it.", path)
-            paths.remove(path)
-        contents = {path: contents.get(path) or self._form(path.suffix.lower()) for path in paths}
+            paths += [
+                *map(out.with_suffix, FIGURES),
+                *(out.with_name(f"{out.stem}-table{end}") for end in TABLES),
+            ]
+            for name, table in tables.csv_tables(self.comparisons, self.contrasts).items():
+                texts[out.with_name(f"{out.stem}-{name}.csv")] = table.csv().encode(errors="replace")
+        contents = {}
+        for path in [*paths, *texts]:
+            if _is_users_own(path):
+                logger.warning("%s is left alone, since no report wrote it.", path)
+            else:
+                contents[path] = texts.get(path) or self._form(path.suffix.lower())
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
             for path, content in contents.items():
@@ -119,15 +132,11 @@ class Report:
         """The scores and notes, for a terminal."""
         blocks = []
         for one in self.comparisons:
-            found = [table for table in (tables.score_table(one), tables.agreement_table(one)) if table.rows]
-            if found or one.notes:
-                blocks += [
-                    one.title,
-                    *map(_aligned, found),
-                    "\n".join(f"  Note: {note}" for note in one.notes),
-                ]
+            if one.scores or one.notes:
+                found = [tables.score_table(one.scores).text(), tables.agreement_table(one).text()]
+                blocks += [one.title, *found, "\n".join(f"  Note: {note}" for note in one.notes)]
         for caption, table in tables.contrast_tables(self.contrasts).items():
-            blocks += [caption, _aligned(table)]
+            blocks += [caption, table.text()]
         return "\n\n".join(filter(None, blocks))
 
     def _repr_html_(self) -> str:
@@ -141,7 +150,3 @@ def _is_users_own(path: Path) -> bool:
         return not re.match(_SIGNATURES[path.suffix.lower()], path.read_bytes(), re.DOTALL)
     except OSError as error:
         return not isinstance(error, FileNotFoundError | NotADirectoryError)
-
-
-def _aligned(table: Table) -> str:
-    return aligned([table.header, *table.rows], indent=2)

@@ -17,8 +17,9 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from tf2rl_ports.report.comparison import Comparison, Panel
 from tf2rl_ports.report.groups import Group, split_by
-from tf2rl_ports.report.measures import LENGTH, Curve
-from tf2rl_ports.report.published import Published
+from tf2rl_ports.report.measures import Curve
+from tf2rl_ports.report.references import Published
+from tf2rl_ports.report.runs import LENGTH
 
 # The first five are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#6f4bb8", "#17a5b8", "#8c564b"]
@@ -49,6 +50,10 @@ def render(figure: Figure, file_format: str, dpi: int = 130) -> bytes:
     return image.getvalue()
 
 
+# A dollar sign in a name is no formula.
+@matplotlib.rc_context(
+    {"text.parse_math": False, "text.color": INK, "axes.labelcolor": INK, "font.size": 9.5}
+)
 def draw(comparisons: Sequence[Comparison], groups: Sequence[Group], titled: bool = True) -> Figure:
     """A row of panels for each comparison. Colours follow the order of the `groups` on each protocol."""
     protocols = split_by(groups, lambda group: group.protocol)
@@ -68,24 +73,9 @@ def draw(comparisons: Sequence[Comparison], groups: Sequence[Group], titled: boo
         for axes, panel in zip(all_axes, comparison.panels, strict=True):
             _draw_panel(axes, panel, comparison, colours, legend)
         if titled:
-            area.suptitle(
-                textwrap.fill(comparison.title, 100),
-                fontsize=12,
-                fontweight="bold",
-                color=INK,
-                parse_math=False,
-            )
+            area.suptitle(textwrap.fill(comparison.title, 100), fontsize=12, fontweight="bold")
         columns = int(np.clip(LEGEND_LETTERS // (max(map(len, legend)) + 4), 1, 3))
-        box = area.legend(
-            legend.values(),
-            list(legend),
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-            fontsize=9.5,
-        )
-        for text in box.get_texts():
-            text.set_parse_math(False)  # A dollar sign in a name is no formula.
+        area.legend(legend.values(), list(legend), loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 
@@ -95,23 +85,19 @@ def _draw_panel(
     reaches = [curve.at[-1] for curve in panel.curves.values()]
     reach = max(reaches)
     for group, curve in panel.curves.items():
-        legend[f"{group.label}, {_seeds(len(group.runs))}"] = _draw_runs(axes, curve, colours[group])
-    if panel.original and panel.original.at[0] <= reach:
-        label = f"TF1 original, {_seeds(len(panel.original.values))}"
-        legend[label] = _draw_original(axes, panel.original, reach)
+        legend[f"{group.label}, {_seeds(curve)}"] = _draw_runs(axes, curve, colours[group])
+    if (original := panel.original) and original.at[0] <= reach:
+        marker = "o" if reach == original.at[0] else ""
+        style = {"color": INK, "linestyle": "--", "marker": marker}
+        legend[f"TF1 original, {_seeds(original)}"] = _draw_reference(axes, original, reach, style)
     every_published = [result for other in comparison.panels for result in other.published]
     for result, (colour, marker) in zip(every_published, itertools.cycle(PUBLISHED_STYLES)):
         if result in panel.published:
-            legend[f"Published {result.label}"] = _draw_published(axes, result, reach, colour, marker)
+            style = {"color": colour, "linestyle": "-.", "marker": marker}
+            legend[f"Published {result.label}"] = _draw_reference(axes, result, reach, style)
 
-    width = TITLE_LETTERS // len(comparison.panels)
-    axes.set_title(
-        textwrap.fill(panel.title[:1].upper() + panel.title[1:], width, max_lines=3),
-        loc="left",
-        fontsize=10.5,
-        color=INK,
-        parse_math=False,
-    )
+    title, width = panel.title[:1].upper() + panel.title[1:], TITLE_LETTERS // len(comparison.panels)
+    axes.set_title(textwrap.fill(title, width, max_lines=3), loc="left", fontsize=10.5)
     unit = comparison.protocol.unit_words.capitalize()
     if reach > LOG_RATIO * min(reaches) > 0:
         axes.set_xscale("log")
@@ -127,7 +113,7 @@ def _draw_panel(
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel(unit, fontsize=9.5, color=INK)
+    axes.set_xlabel(unit)
     axes.tick_params(which="both", labelsize=9, color="#c4c9cf", labelcolor=INK)
     axes.grid(color="#e9ecef", linewidth=0.8)
     axes.set_axisbelow(True)
@@ -143,43 +129,25 @@ def _draw_runs(axes: Axes, curve: Curve, colour: str) -> tuple[Artist, ...]:
     (line,) = axes.plot(curve.at[:complete], curve.mean[:complete], **style)
     rest = slice(max(complete - 1, 0), None)
     axes.plot(curve.at[rest], curve.mean[rest], linestyle=":", **style)
-    if len(curve.values) == 1:
-        return (line,)
-    low, high = curve.interval
     if curve.at.size == 1:  # A band between one point and itself has no width.
-        axes.vlines(curve.at, low, high, color=colour, alpha=0.3, linewidth=6, zorder=3)
-    return axes.fill_between(curve.at, low, high, color=colour, alpha=0.2, linewidth=0, zorder=3), line
+        axes.vlines(curve.at, curve.low, curve.high, color=colour, alpha=0.3, linewidth=6, zorder=3)
+    return *_draw_band(axes, curve.at, curve.low, curve.high, color=colour, alpha=0.2, zorder=3), line
 
 
-def _draw_original(axes: Axes, curve: Curve, reach: float) -> tuple[Artist, ...]:
-    at, mean, low, high = _cut(curve.at, reach, curve.mean, *curve.extremes)
-    marker = "o" if at.size == 1 else ""
+def _draw_reference(axes: Axes, curve: Curve | Published, reach: float, style: dict) -> tuple[Artist, ...]:
+    """It ends where the runs end, so that its later heights do not flatten their curves."""
+    at = np.unique(np.minimum(curve.at, max(reach, curve.at[0])))
+    mean, low, high = (np.interp(at, curve.at, column) for column in (curve.mean, curve.low, curve.high))
     (line,) = axes.plot(
-        at, mean, color=INK, linestyle="--", linewidth=1.3, marker=marker, markersize=3.5, zorder=2
+        at, mean, linewidth=1.3, markersize=4, markevery=np.isin(at, curve.at).tolist(), **style
     )
-    if len(curve.values) == 1:
-        return (line,)
-    return axes.fill_between(at, low, high, color=GREY, alpha=0.18, linewidth=0, zorder=1), line
+    return *_draw_band(axes, at, low, high, color=style["color"], alpha=0.12), line
 
 
-def _draw_published(
-    axes: Axes, result: Published, reach: float, colour: str, marker: str
-) -> tuple[Artist, ...]:
-    at, mean, std = _cut(result.frames, reach, result.mean, result.std)
-    measured = np.isin(at, result.frames).tolist()
-    (line,) = axes.plot(
-        at, mean, "-.", color=colour, linewidth=1.3, marker=marker, markersize=4, markevery=measured
-    )
-    if np.isnan(std).all():
-        return (line,)
-    return axes.fill_between(at, mean - std, mean + std, color=colour, alpha=0.12, linewidth=0), line
+def _draw_band(axes: Axes, at: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any) -> list[Artist]:
+    """A single seed has none."""
+    return [axes.fill_between(at, low, high, linewidth=0, **style)] if (low < high).any() else []
 
 
-def _cut(at: np.ndarray, reach: float, *columns: np.ndarray) -> list[np.ndarray]:
-    """Ends a reference where the runs end, so that its later heights do not flatten their curves."""
-    kept = np.unique(np.minimum(at, max(reach, at[0])))
-    return [kept, *(np.interp(kept, at, column) for column in columns)]
-
-
-def _seeds(count: int) -> str:
-    return "1 run" if count == 1 else f"{count} seeds"
+def _seeds(curve: Curve) -> str:
+    return "1 run" if len(curve.values) == 1 else f"{len(curve.values)} seeds"

@@ -1,55 +1,34 @@
-"""From a group's logs to learning curves and final scores."""
+"""From a group's logs to learning curves and final scores, and the tests between two groups' scores."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tf2rl_ports.report import stats
 from tf2rl_ports.report.groups import Group
-from tf2rl_ports.report.runs import Evaluations, Run
+from tf2rl_ports.report.runs import BEST, EVALUATED, Run
 from tf2rl_ports.report.stats import Floats
 
-TRAIN, EVAL, LENGTH = "training return", "evaluation return", "training episode length"
-HELD_OUT, BEST = "evaluation return on held-out goals", "best evaluation return (biased upwards)"
-EVALUATED = (EVAL, HELD_OUT, BEST)
 FINAL_SHARE = 0.1
 SAME_BUDGET = 0.1  # Training lengths within this share of each other count as equal.
 EPISODES_PER_BIN, FEWEST_BINS, MOST_BINS = 3, 10, 50
 MOST_EVALUATIONS_DRAWN = 500
 
 
-@dataclass(frozen=True, eq=False)
 class Curve:
-    """One measure over time. `values` is [seeds, points], NaN where a seed has nothing."""
+    """One measure over time. `values` is [seeds, points], NaN where a seed has nothing.
 
-    at: Floats
-    values: Floats
-    complete_to: float = math.inf  # Some seed stops here.
+    Some seed stops at `complete_to`. `spread` gives the ends of the band from one point's values.
+    """
 
-    @classmethod
-    def without_gaps(cls, at: Floats, values: Floats, complete_to: float = math.inf) -> "Curve":
+    def __init__(
+        self, at: Floats, values: Floats, complete_to: float = math.inf, spread: Callable = stats.interval
+    ) -> None:
         known = np.isfinite(values).any(axis=0)
-        return cls(at[known], values[:, known], complete_to)
-
-    @property
-    def mean(self) -> Floats:
-        return np.nanmean(self.values, axis=0)
-
-    @property
-    def seeds(self) -> Floats:
-        return np.isfinite(self.values).sum(axis=0)
-
-    @cached_property
-    def interval(self) -> Floats:
-        """[2, points]: the ends of the mean's interval."""
-        return np.array([stats.mean_interval(point) for point in self.values.T]).reshape(-1, 2).T
-
-    @property
-    def extremes(self) -> Floats:
-        """[2, points]: the lowest and the highest seed."""
-        return np.array([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)])
+        self.at, self.values, self.complete_to = at[known], values[:, known], complete_to
+        self.mean, self.seeds = np.nanmean(self.values, axis=0), np.isfinite(self.values).sum(axis=0)
+        self.low, self.high = np.reshape([spread(point) for point in self.values.T], (-1, 2)).T
 
 
 def bin_width(group: Group) -> int:
@@ -60,24 +39,19 @@ def bin_width(group: Group) -> int:
     return stats.round_width(longest.progress / bins)
 
 
-def training_curve(group: Group, measure: str, width: int, up_to: float = math.inf) -> Curve:
+def training_curve(runs: Sequence[Run], measure: str, width: int, up_to: float) -> Curve:
     """Per seed, the mean over the episodes that ended in each bin. A bin counts once the seed has left it."""
-    ends = width * np.arange(1.0, min(group.reach, up_to) // width + 1)
+    ends, reached = width * np.arange(1.0, up_to // width + 1), np.array([run.progress for run in runs])
     values = np.array(
-        [stats.bin_means(run.episodes_at, _per_episode(run, measure), width, len(ends)) for run in group.runs]
+        [stats.bin_means(run.episodes_at, run.episodes[measure], width, len(ends)) for run in runs]
     )
-    reached = np.array([run.progress for run in group.runs])
     values[ends > reached[:, None]] = np.nan
-    return Curve.without_gaps(ends, values, reached.min())
+    return Curve(ends, values, reached.min())
 
 
-def evaluations_of(run: Run, measure: str) -> Evaluations:
-    return run.held_out if measure == HELD_OUT else run.evaluations
-
-
-def evaluation_curve(group: Group, measure: str = EVAL) -> Curve:
+def evaluation_curve(runs: Sequence[Run], measure: str) -> Curve:
     """Seeds evaluate at slightly different steps, so each is interpolated to those of the furthest one."""
-    seeds = [evaluations_of(run, measure) for run in group.runs]
+    seeds = [run.evaluations[measure] for run in runs]
     at = max((seed.at for seed in seeds), key=lambda at: at.max(initial=-1))
     at = at[::-1][:: at.size // MOST_EVALUATIONS_DRAWN + 1][::-1]
     slack = np.median(np.diff(at, prepend=0)) / 2 if at.size else 0
@@ -86,54 +60,59 @@ def evaluation_curve(group: Group, measure: str = EVAL) -> Curve:
         if seed.at.size:
             near = (at >= seed.at[0] - slack) & (at <= seed.at[-1] + slack)
             row[near] = np.interp(at[near], seed.at, seed.returns)
-    return Curve.without_gaps(at, values, min(seed.at.max(initial=0) for seed in seeds) + slack)
+    return Curve(at, values, min(seed.at.max(initial=0) for seed in seeds) + slack)
 
 
-def horizon(group: Group) -> float:
-    """Where a group is scored: the furthest point that all its finished seeds reached.
+class Score:
+    """A group's final figure: at its horizon, or at the latest evaluation that all seeds which came so far have."""
 
-    While none has finished, all that have not failed decide, so that one early crash does not. A seed that
-    stopped early holds no other back.
-    """
-    early = max((run.progress for run in group.runs if run.stopped_early), default=0)
-    started = [run for run in group.runs if run.has_scores and not run.stopped_early]
-    finished = [run for run in started if run.status == "finished"]
-    sound = [run for run in started if run.status != "failed"]
-    if early and not sound:
-        return early
-    return min((run.progress for run in finished or sound or started), default=0)
+    def __init__(self, group: Group, measure: str, title: str, last_episodes: int | None) -> None:
+        self.group, self.measure, self.title, self._last_episodes = group, measure, title, last_episodes
+        self.at = group.horizon
+        if measure in EVALUATED:
+            seeds = [run.evaluations[measure] for run in group.runs if run.progress >= group.horizon]
+            self.at = min([self.at, *(seed.at[-1] for seed in seeds if seed.at.size)])
+        self.per_seed = np.array([self._of_seed(run, self.at)[1] for run in group.runs])
+        sample = stats.known(self.per_seed)
+        self.seeds = sample.size
+        self.mean, self.iqm = (sample.mean(), stats.iqm(sample)) if sample.size else (math.nan, math.nan)
+        self.interval, self.iqm_interval = stats.interval(sample), stats.interval(sample, stats.iqm)
 
+    def near(self, at: float) -> Floats:
+        """The scores of the seeds that have one after about that much training."""
+        seeds = [self._of_seed(run, at) for run in self.group.runs]
+        return stats.known([score for taken_at, score in seeds if abs(taken_at - at) <= SAME_BUDGET * at])
 
-def scoring_point(group: Group, measure: str) -> float:
-    """The horizon; for an evaluation, the latest up to it that all seeds which came so far have."""
-    at = horizon(group)
-    if measure not in EVALUATED:
-        return at
-    seeds = [evaluations_of(run, measure) for run in group.runs if run.progress >= at]
-    return min([at, *(seed.at[-1] for seed in seeds if seed.at.size)])
-
-
-def final_scores(group: Group, measure: str, last_episodes: int | None, at: float) -> tuple[Floats, Floats]:
-    """Where each seed's score nearest to `at` was taken, and that score: NaN for a seed that is left out."""
-    scores, reach = np.full((2, len(group.runs)), math.nan), horizon(group)
-    for index, run in enumerate(group.runs):
-        if run.progress < reach and not run.stopped_early:
-            continue
-        if measure not in EVALUATED:
-            scores[:, index] = at, _training_score(run, measure, min(at, run.progress), last_episodes)
-        elif (seed := evaluations_of(run, measure)).at.size:
-            last = np.abs(seed.at - at).argmin()
-            chosen = seed.returns[: last + 1].argmax() if measure == BEST else last
-            stands_in = run.stopped_early and run.progress < at
-            scores[:, index] = at if stands_in else seed.at[chosen], seed.returns[chosen]
-    return scores[0], scores[1]
+    def _of_seed(self, run: Run, at: float) -> tuple[float, float]:
+        """Where its score nearest to `at` was taken, and that score: NaN for a seed that is left out."""
+        if run.progress < self.group.horizon and not run.stopped_early:
+            return at, math.nan
+        if self.measure not in EVALUATED:
+            end = min(at, run.progress)
+            start, stop = np.searchsorted(run.episodes_at, [end - end * FINAL_SHARE, end], side="right")
+            count = self._last_episodes or max(stop - start, 1)
+            return at, run.episodes[self.measure][:stop][-count:].mean() if stop else math.nan
+        if not (seed := run.evaluations[self.measure]).at.size:
+            return at, math.nan
+        last = np.abs(seed.at - at).argmin()
+        chosen = seed.returns[: last + 1].argmax() if self.measure == BEST else last
+        return at if run.stopped_early and run.progress < at else seed.at[chosen], seed.returns[chosen]
 
 
-def _training_score(run: Run, measure: str, at: float, last_episodes: int | None) -> float:
-    start, stop = np.searchsorted(run.episodes_at, [at - at * FINAL_SHARE, at], side="right")
-    count = last_episodes or max(stop - start, 1)
-    return float(_per_episode(run, measure)[:stop][-count:].mean()) if stop else math.nan
+class Contrast:
+    """One group's score less a baseline's, where the shorter of the two ends."""
 
-
-def _per_episode(run: Run, measure: str) -> Floats:
-    return run.lengths if measure == LENGTH else run.returns
+    def __init__(self, baseline: Score, arm: Score) -> None:
+        self.group, self.baseline, self.measure = arm.group, baseline.group, arm.title
+        self.at = min(baseline.at, arm.at)
+        first, second = arm.near(self.at), baseline.near(self.at)
+        self.seeds = first.size, second.size
+        """One of them is 0 if the longer was not evaluated near the end of the shorter."""
+        if all(self.seeds):
+            self.difference, self.interval = (
+                first.mean() - second.mean(),
+                stats.difference_interval(first, second),
+            )
+            self.chance_higher = np.mean(np.sign(first[:, None] - second) + 1) / 2
+            """The share of pairs of seeds in which it is higher, a tie counting half (Agarwal et al., 2021)."""
+            self.p_value = self.adjusted_p = stats.permutation_p(first, second)

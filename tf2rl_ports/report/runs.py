@@ -1,122 +1,38 @@
 """Reads run folders, finished or live. Their files are only ever parsed as data."""
 
+import ast
 import csv
 import math
-import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2rl_ports.config.identity import Record
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report.csv_logs import read_rows
-from tf2rl_ports.report.protocol import WHOLE_GAME_STEPS, Protocol
-from tf2rl_ports.report.run_settings import changes_to_game, goals_of, owner_of, parse_settings
-from tf2rl_ports.report.stats import Floats
+from tf2rl_ports.report.protocol import WHOLE_GAME_STEPS, Protocol, without_version
 from tf2rl_ports.run.folder import read_record
+from tf2rl_ports.run.spreadsheets import read_rows
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+TRAIN, EVAL, LENGTH = "training return", "evaluation return", "training episode length"
+HELD_OUT, BEST = "evaluation return on held-out goals", "best evaluation return (biased upwards)"
+EVALUATED = (EVAL, HELD_OUT, BEST)
 
-
-@dataclass(frozen=True, eq=False)
-class Evaluations:
-    """One mean return for each step at which a run was evaluated."""
-
-    at: Floats
-    returns: Floats
-    step_limit: int | None = None
-    """`eval_max_steps`, unless it is long enough for a whole game."""
-    cut_off: bool = False
-    """Whether any game reached that limit."""
-    goals: str = ""
-    """Navigation: the goals, unless they are exactly those of training."""
+# Scores are kept beneath every wrapper, so these change only what the agent is shown or taught.
+HARMLESS_WRAPPERS = {"flatten_observation", "flatten_action", "enumerate_actions", "penalise_last_step"}
+NAVIGATION_REWARDS = {"reward_goal": "10.0", "reward_collision": "-0.1", "reward_move": "-0.01"}
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """One run on one game. `progress` and the `at` arrays are in the protocol's unit."""
-
-    folder: Path
-    port: str
-    preset: str | None
-    seed: int
-    status: str
-    protocol: Protocol
-    config: str
-    settings: dict[str, str]
-    owner: str
-    """The prefix of the port's own settings."""
-    versions: dict[str, str]
-    train_seconds: float
-    agent_steps: int
-    progress: float
-    episodes_at: Floats
-    returns: Floats
-    lengths: Floats
-    evaluations: Evaluations
-    held_out: Evaluations
-    """Navigation: on goals that were not trained."""
-    games: int
-    """How many games its one network was trained on."""
-    unreadable_rows: int
-
-    @property
-    def name(self) -> str:
-        return self.preset or self.port
-
-    def setting(self, name: str) -> str:
-        """One of its port's own, as text; empty if it is None."""
-        return self.settings.get(f"{self.owner}.{name}", "").removeprefix("None")
-
-    @property
-    def stopped_early(self) -> bool:
-        """Whether a goal or a callback ended it. Without `steps`, any run that has a goal may have."""
-        steps = self.setting("steps")
-        is_short = self.agent_steps < int(steps) if steps.isdecimal() else self.setting("stop_at_return")
-        return self.status == "finished" and bool(is_short)
-
-    @property
-    def has_scores(self) -> bool:
-        return bool(self.returns.size or self.evaluations.at.size or self.held_out.at.size)
-
-
-def find_runs(paths: Paths, *, allow_none: bool = False) -> list[Path]:
-    """The run folders at or below each path, once each."""
-    found: dict[Path, Path] = {}
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = path.expanduser()
-        if not path.is_dir():
-            raise BadInput(f"{path} is not a folder. Give run folders, or folders that hold them.")
-        folders = list(_run_folders(path))
-        if not (folders or allow_none):
-            raise BadInput(f"{path} holds no run: there is no run.json in it or below it.")
-        for folder in folders:
-            found.setdefault(folder.resolve(), folder)
-    if not (found or allow_none):
-        raise BadInput("Give at least one run folder.")
-    return list(found.values())
-
-
-def _run_folders(path: Path) -> Iterable[Path]:
-    for parent, children, files in os.walk(path):
-        if "run.json" in files:
-            children.clear()
-            yield Path(parent)
-        children[:] = sorted(child for child in children if not child.startswith("."))
-
-
-def read_games(folder: Path, trust_wrappers: bool = False) -> list[Run]:
+def read_games(folder: Path, trust_wrappers: bool = False) -> list["Run"]:
     """The run in `folder`, once for each game that it played: scores of different games never meet."""
     try:
-        record = read_record(folder)
-        config = read_text(folder / "config.gin")
-        games = _games(record["environment"], parse_settings(config), str(record["port"]))
-        return [_read_game(folder, record, config, games, game, trust_wrappers) for game in games]
+        record, config = read_record(folder), read_text(folder / "config.gin")
+        games = _games(record["environment"], config)
+        return [Run(folder, record, config, games, game, trust_wrappers) for game in games]
     except BadInput:
         raise
     except OSError as error:
@@ -127,81 +43,118 @@ def read_games(folder: Path, trust_wrappers: bool = False) -> list[Run]:
         raise BadInput(f"{folder} holds a damaged run: {error}.") from error
 
 
-def _games(environment: Mapping[str, Any], settings: Mapping[str, str], port: str) -> dict[str, Any]:
+class Run:
+    """One run on one of its `games`. `progress` and the `at` arrays are in the protocol's unit."""
+
+    def __init__(
+        self, folder: Path, record: dict[str, Any], config: str, games: dict, game: str, trust_wrappers: bool
+    ) -> None:
+        self.folder, self.config, self.games = folder, config, len(games)
+        self.port, self.seed, self.status = str(record["port"]), int(record["seed"]), str(record["status"])
+        self.name = str(record.get("preset") or self.port)
+        self.versions = {name: str(version) for name, version in record.get("versions", {}).items()}
+        self.train_seconds = float(record.get("train_seconds", math.nan))
+        self._bindings = Record.parse(config).bindings
+        owners = [name.removesuffix(".seed") for name in self._bindings if name.endswith(".seed")]
+        self.owner = self.port if self.port in owners or not owners else owners[0]
+        """The prefix of the port's own settings, which for a port from outside the package is not its name."""
+
+        steps, reached = self.setting("steps"), int(record.get("agent_steps", 0))
+        is_short = reached < int(steps) if steps.isdecimal() else self.setting("stop_at_return")
+        self.stopped_early = self.status == "finished" and bool(is_short)
+        """Whether a goal or a callback ended it. Without `steps`, any run that has a goal may have."""
+
+        goals = {scene: sorted(states) for scene, states in _sorted_dict(self.setting("tasks")).items()}
+        self.protocol = Protocol.of(
+            games[game],
+            "; ".join(", ".join(map(str, states)) for states in goals.values()),
+            ", ".join(self._changes(game, games[game]["name"], trust_wrappers)),
+        )
+        limit = int(self.setting("eval_max_steps") or 0)
+        self.eval_limit = 0 if self.protocol.is_atari and limit >= WHOLE_GAME_STEPS else limit
+        """`eval_max_steps`, or 0 if that is long enough for a whole game."""
+
+        unit, growing = self.protocol.unit, self.status == "running"
+        episodes, bad_episodes = read_rows(folder / "episodes.csv", (unit, "return", "length"), growing)
+        evals, bad_evals = read_rows(
+            folder / "evals.csv", (unit, "mean_return", "episodes", "cut_off"), growing
+        )
+        self.unreadable_rows = bad_episodes + bad_evals
+        # A live run's logs are ahead of its run.json.
+        self.progress = max(float(record[unit]), episodes[unit].max(initial=0), evals[unit].max(initial=0))
+        if game:
+            episodes, evals = episodes[episodes["task"] == game], evals[evals["task"] == game]
+        self.episodes_at = episodes[unit].copy()
+        self.episodes = {TRAIN: episodes["return"].copy(), LENGTH: episodes["length"].copy()}
+        trained = {f"{scene}-{goal}" for scene, states in goals.items() for goal in states}
+        held_out = ~np.isin(evals["task"], [*trained, ""]) & bool(trained)
+        self.evaluations = dict.fromkeys((EVAL, BEST), Evaluations(evals[~held_out], unit, trained))
+        self.evaluations[HELD_OUT] = Evaluations(evals[held_out], unit, trained)
+        self.was_evaluated, self.has_scores = bool(evals.size), bool(evals.size or episodes.size)
+
+    def setting(self, name: str) -> str:
+        """One of its port's own, as text; empty if it is None."""
+        return self._bindings.get(f"{self.owner}.{name}", "").removeprefix("None")
+
+    def _changes(self, game: str, name: str, trust_wrappers: bool) -> Iterator[str]:
+        """Whatever may make the environment another game than `name`.
+
+        Nobody can tell what a user's wrapper or factory does, so each counts unless it is trusted.
+        """
+        if (options := self.setting("env_kwargs")) not in ("", "{}"):
+            yield f"options {_sorted_dict(options) or options}"
+        given = game or (self.setting("env_name") or self.setting("env")).strip("[(',)]")
+        if ":" in given and _bare(given) != _bare(name) and not trust_wrappers:
+            yield f"made by {given}"
+        for wrapper in re.findall(r"@([\w./:]+)", self.setting("wrappers")):
+            if wrapper not in HARMLESS_WRAPPERS and not trust_wrappers:
+                bound = (key for key in sorted(self._bindings) if key.rpartition(".")[0] == wrapper)
+                parameters = ", ".join(f"{key.rpartition('.')[2]}={self._bindings[key]}" for key in bound)
+                yield f"wrapper {wrapper}({parameters})" if parameters else f"wrapper {wrapper}"
+        for reward, usual in NAVIGATION_REWARDS.items():
+            if self.setting("tasks") and self.setting(reward) not in ("", usual):
+                yield f"{reward}={self.setting(reward)}"
+
+
+class Evaluations:
+    """At each step, the mean over navigation's tasks, of those evaluations that played the same tasks as the last.
+
+    Of two evaluations at one step the longer counts, since it repeats the other's games.
+    """
+
+    def __init__(self, rows: NDArray[np.void], unit: str, trained: set[str]) -> None:
+        steps = np.split(rows, np.unique(rows[unit], return_index=True)[1])[1:]
+        steps = [step[step["episodes"] == step["episodes"].max()] for step in steps]
+        tasks = set(steps[-1]["task"]) if steps else set()
+        steps = [step for step in steps if set(step["task"]) == tasks]
+        self.at = np.array([step[unit][0] for step in steps], float)
+        self.returns = np.array([step["mean_return"].mean() for step in steps], float)
+        self.cut_off = any(step["cut_off"].any() for step in steps)
+        self.goals = ", ".join(sorted(tasks)) if trained and tasks != trained else ""
+        """Navigation's, unless they are exactly those of training."""
+
+
+def _games(environment: Mapping[str, Any], config: str) -> dict[str, Any]:
     """Each game's environment, by its name in the logs' `task` column; that is empty where there is one game."""
     if "games" in environment:
         return environment["games"]
-    names = list(dict.fromkeys(re.findall(r"'([^']+)'", settings.get(f"{port}.env", ""))))
-    if port != "apex" or len(names) < 2:
+    bindings = Record.parse(config).bindings
+    names = list(dict.fromkeys(re.findall(r"'([^']+)'", bindings.get("apex.env", ""))))
+    if len(names) < 2:
         return {"": environment}
     # Version 0.1 recorded only the first game. The others share its emulator, and any limit that was bound.
-    shares_limit = "emulator" in environment or settings.get("apex.max_episode_steps", "None") != "None"
+    shares_limit = "emulator" in environment or bindings.get("apex.max_episode_steps", "None") != "None"
     others = {**environment, **({} if shares_limit else {"max_episode_steps": None})}
     return {names[0]: environment} | {name: {**others, "name": name.rpartition(":")[2]} for name in names[1:]}
 
 
-def _read_game(
-    folder: Path, record: Mapping[str, Any], config: str, games: Mapping[str, Any], game: str, trusting: bool
-) -> Run:
-    port, status, settings = str(record["port"]), str(record["status"]), parse_settings(config)
-    owner = owner_of(settings, port)
-    goals = goals_of(settings.get(f"{owner}.tasks", ""))
-    protocol = Protocol.of(
-        games[game],
-        "; ".join(", ".join(map(str, states)) for states in goals.values()),
-        ", ".join(changes_to_game(settings, owner, game, games[game]["name"], trusting)),
-    )
-    unit, growing = protocol.unit, status == "running"
-    episodes, bad_episodes = read_rows(folder / "episodes.csv", (unit, "return", "length"), growing=growing)
-    evals, bad_evals = read_rows(
-        folder / "evals.csv", (unit, "mean_return", "episodes", "cut_off"), growing=growing
-    )
-    # A live run's logs are ahead of its run.json.
-    progress = max(float(record[unit]), episodes[unit].max(initial=0), evals[unit].max(initial=0))
-    if game:
-        episodes, evals = episodes[episodes["task"] == game], evals[evals["task"] == game]
-    trained = {f"{scene}-{goal}" for scene, states in goals.items() for goal in states}
-    is_trained = np.isin(evals["task"], [*trained, ""]) | (not goals)
-    limit: int | None = int(settings.get(f"{owner}.eval_max_steps", 0)) or None
-    if protocol.is_atari and limit and limit >= WHOLE_GAME_STEPS:
-        limit = None
-    return Run(
-        folder=folder,
-        port=port,
-        preset=str(record["preset"]) if record.get("preset") else None,
-        seed=int(record["seed"]),
-        status=status,
-        protocol=protocol,
-        config=config,
-        settings=settings,
-        owner=owner,
-        versions={str(name): str(version) for name, version in record.get("versions", {}).items()},
-        train_seconds=float(record.get("train_seconds", math.nan)),
-        agent_steps=int(record.get("agent_steps", 0)),
-        progress=progress,
-        episodes_at=episodes[unit].copy(),
-        returns=episodes["return"].copy(),
-        lengths=episodes["length"].copy(),
-        evaluations=_evaluations(evals[is_trained], unit, limit, trained),
-        held_out=_evaluations(evals[~is_trained], unit, limit, trained),
-        games=len(games),
-        unreadable_rows=bad_episodes + bad_evals,
-    )
+def _sorted_dict(text: str) -> dict[Any, Any]:
+    """Empty for anything but a literal dict."""
+    try:
+        return dict(sorted(ast.literal_eval(text).items()))
+    except (AttributeError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        return {}
 
 
-def _evaluations(rows: NDArray[np.void], unit: str, limit: int | None, trained: set[str]) -> Evaluations:
-    """The mean over navigation's tasks, of those evaluations that played the same tasks as the last.
-
-    Of two evaluations at one step the longer counts, since it repeats the other's games.
-    """
-    steps = np.split(rows, np.unique(rows[unit], return_index=True)[1])[1:]
-    steps = [step[step["episodes"] == step["episodes"].max()] for step in steps]
-    tasks = set(steps[-1]["task"]) if steps else set()
-    steps = [step for step in steps if set(step["task"]) == tasks]
-    return Evaluations(
-        np.array([step[unit][0] for step in steps], float),
-        np.array([step["mean_return"].mean() for step in steps], float),
-        limit,
-        any(step["cut_off"].any() for step in steps),
-        ", ".join(sorted(tasks)) if trained and tasks != trained else "",
-    )
+def _bare(name: str) -> str:
+    return without_version(re.split("[:/]", name)[-1]).lower()

@@ -1,17 +1,20 @@
-"""How the runs below a folder stand, with a live run told from one that was killed."""
+"""Finds the runs below a folder, and tells a live run from one that was killed."""
 
 import logging
 import math
+import os
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report.runs import Paths, find_runs
 from tf2rl_ports.run.folder import MACHINE, RunSummary, is_held, read_record
 
 logger = logging.getLogger(__name__)
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 SILENT_SECONDS = 60
 """A live run rewrites its record every two seconds. This decides where no lock can: see `_status`."""
@@ -33,6 +36,25 @@ class RunStatus(RunSummary):
 def status(folders: Paths = "runs") -> list[RunStatus]:
     """Every run at or below `folders`, by path. Changes nothing, and needs no TensorFlow."""
     return [_status(folder) for folder in find_runs(folders, allow_none=True)]
+
+
+def find_runs(paths: Paths, *, allow_none: bool = False) -> list[Path]:
+    """The run folders at or below each path, once each."""
+    found: dict[Path, Path] = {}
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not (path := Path(given).expanduser()).is_dir():
+            raise BadInput(f"{path} is not a folder. Give run folders, or folders that hold them.")
+        folders = []
+        for parent, children, files in os.walk(path):
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            if "run.json" in files:
+                children.clear()
+                folders.append(found.setdefault(Path(parent).resolve(), Path(parent)))
+        if not (folders or allow_none):
+            raise BadInput(f"{path} holds no run: there is no run.json in it or below it.")
+    if not (found or allow_none):
+        raise BadInput("Give at least one run folder.")
+    return list(found.values())
 
 
 def _status(folder: Path) -> RunStatus:

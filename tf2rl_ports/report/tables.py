@@ -1,70 +1,44 @@
-"""The report's numbers as tables, rounded and worded for reading."""
+"""The report's numbers as tables: rounded and worded for reading, and plain for other programs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from tf2rl_ports.report import stats
-from tf2rl_ports.report.comparison import Comparison, Score
-from tf2rl_ports.report.contrasts import Contrast
+from tf2rl_ports.report.comparison import Comparison
+from tf2rl_ports.report.formats import SCORE_COLUMNS, Table
 from tf2rl_ports.report.groups import Group, differences, split_by
-from tf2rl_ports.report.measures import BEST, SAME_BUDGET, TRAIN, Curve
-from tf2rl_ports.report.published import Published
+from tf2rl_ports.report.measures import SAME_BUDGET, Contrast, Curve, Score
+from tf2rl_ports.report.references import Published, human_normalised
+from tf2rl_ports.report.runs import BEST, TRAIN
 
-Cell = str | int | float
 NOTHING = "\N{EN DASH}"
-SCORE_COLUMNS = ("Scored at", "Seeds", "Mean", "95% interval", "Range", "IQM", "Human-normalised")
-FIGURE_COLUMNS = {
-    *(*SCORE_COLUMNS, "Up to step", "p", "Adjusted p", "Difference", "Chance higher"),
-    *("Curve mean", "Last bin", "Bins in band", "Score", "Frames", "Agent steps"),
-    *("Seed", "Reached", "Episodes", "Seconds"),
+_CSV_HEADERS = {
+    "scores": "group,task,measure,unit,at,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,"
+    "human_normalised,per_seed,interval",
+    "curves": "series,kind,task,measure,unit,at,seeds,mean,low,high",
+    "original": "group,measure,agent_steps,seeds,original_seeds,curve_mean,original_curve_mean,p,"
+    "last_bin,original_last_bin,bins,bins_in_band",
+    "tests": "group,baseline,task,measure,unit,at,seeds,baseline_seeds,difference,difference_low,difference_high,"
+    "chance_higher,p,adjusted_p,interval",
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-    def without_empty_columns(self) -> "Table":
-        kept = [index for index in range(len(self.header)) if any(row[index] != NOTHING for row in self.rows)]
-        return Table([self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
-
-
-def number(value: float) -> str:
-    if not math.isfinite(value):
-        return NOTHING
-    decimals = 0 if abs(value) >= 1000 else 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 3
-    return f"{value:,.{decimals}f}"
-
-
-def _span(ends: Sequence[float]) -> str:
-    return f"{number(ends[0])} to {number(ends[1])}" if math.isfinite(ends[0]) else NOTHING
-
-
-def _interval_cells(ends: Sequence[float], seeds: int) -> list[Cell]:
-    return [_span(ends), NOTHING] if seeds >= stats.SEEDS_FOR_INTERVAL else [NOTHING, _span(ends)]
-
-
-def _formatted(value: float, pattern: str) -> str:
-    return format(value, pattern) if math.isfinite(value) else NOTHING
-
-
-def score_table(comparison: Comparison) -> Table:
+def score_table(scores: Sequence[Score]) -> Table:
     rows = [
-        [score.group.label, score.title, *_score_cells(score), "; ".join(map(number, score.per_seed))]
-        for score in comparison.scores
+        [one.group.label, one.title, *_score_cells(one), "; ".join(map(_number, one.per_seed))]
+        for one in scores
     ]
-    return Table(["Runs", "Measure", *SCORE_COLUMNS, "Each seed"], rows).without_empty_columns()
+    return _without_empty_columns(["Runs", "Measure", *SCORE_COLUMNS, "Each seed"], rows)
 
 
 def headline_table(comparisons: Sequence[Comparison]) -> Table:
     """Every group's training return."""
     scores = [score for comparison in comparisons for score in comparison.scores if score.measure == TRAIN]
     rows = [[score.group.label, str(score.group.protocol), *_score_cells(score)] for score in scores]
-    return Table(["Final training return of", "On", *SCORE_COLUMNS], rows).without_empty_columns()
+    return _without_empty_columns(["Final training return of", "On", *SCORE_COLUMNS], rows)
 
 
 def paper_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast]) -> dict[str, Table]:
@@ -72,10 +46,10 @@ def paper_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast
     scores = [score for comparison in comparisons for score in comparison.scores if score.measure != BEST]
     found = {}
     for alike in split_by(scores, lambda score: score.group.protocol):
-        ordered = [score for same in split_by(alike, lambda score: score.title) for score in same]
-        rows = [[score.group.label, score.title, *_score_cells(score)] for score in ordered]
-        table = Table(["Runs", "Measure", *SCORE_COLUMNS], rows).without_empty_columns()
-        found[f"Final scores on {alike[0].group.protocol}"] = table
+        header, rows = score_table(
+            [score for same in split_by(alike, lambda one: one.title) for score in same]
+        )
+        found[f"Final scores on {alike[0].group.protocol}"] = Table(header[:-1], [row[:-1] for row in rows])
     return found | contrast_tables(contrasts)
 
 
@@ -83,50 +57,26 @@ def contrast_tables(contrasts: Sequence[Contrast]) -> dict[str, Table]:
     """By caption: one for each protocol."""
     header = ["Runs", "Against", "Measure", "Scored at", "Seeds", "Difference", "95% interval", "Range"]
     header += ["Chance higher", "p", "Adjusted p"]
-    found = {}
-    for alike in split_by(contrasts, lambda one: one.group.protocol):
-        caption = f"Differences on {alike[0].group.protocol}"
-        found[caption] = Table(header, [_contrast_cells(one) for one in alike]).without_empty_columns()
-    return found
-
-
-def _contrast_cells(one: Contrast) -> list[Cell]:
-    return [
-        *(one.group.label, one.baseline.label, one.measure, f"{one.at:,.0f}", "{}, {}".format(*one.seeds)),
-        *(number(one.difference), *_interval_cells(one.interval, min(one.seeds)), f"{one.chance_higher:.0%}"),
-        *(_formatted(one.p_value, ".2g"), _formatted(one.adjusted_p, ".2g")),
-    ]
-
-
-def _score_cells(score: Score) -> list[Cell]:
-    summary, at = score.summary, f"{score.at:,.0f} {score.group.protocol.unit_words}"
-    normalised = _formatted(score.human_normalised, ".1%")
-    interval = _interval_cells(summary.interval, summary.seeds)
-    return [at, summary.seeds, number(summary.mean), *interval, number(summary.iqm), normalised]
+    return {
+        f"Differences on {alike[0].group.protocol}": _without_empty_columns(
+            header, [*map(_contrast_cells, alike)]
+        )
+        for alike in split_by(contrasts, lambda one: one.group.protocol)
+    }
 
 
 def agreement_table(comparison: Comparison) -> Table:
     """Each group, and below those of one measure and length, the original over the same bins."""
     header = ["Runs", "Measure", "Up to step", "Seeds", "Curve mean", "Last bin", "Bins in band", "p"]
-    rows: list[list[Cell]] = []
-    for alike in split_by(comparison.agreements, lambda found: (found.measure, found.ours.at.tobytes())):
-        first = alike[0]
-        extent, theirs = [first.measure, f"{first.ours.at[-1]:,.0f}"], first.per_seed[1]
+    rows = []
+    for alike in split_by(comparison.agreements, lambda found: (found.measure, found.at.tobytes())):
+        extent, original_means = [alike[0].measure, f"{alike[0].at[-1]:,.0f}"], alike[0].per_seed[1]
         for found in alike:
-            inside = f"{found.bins_inside} of {found.ours.at.size}" if theirs.size > 1 else NOTHING
-            side = _side(found.per_seed[0], found.ours)
-            rows.append([found.group.label, *extent, *side, inside, _formatted(found.p_value, ".2g")])
-        rows.append(["TF1 original", *extent, *_side(theirs, first.theirs), NOTHING, NOTHING])
-    return Table(header, rows).without_empty_columns()
-
-
-def _side(curve_means: stats.Floats, curve: Curve) -> list[Cell]:
-    return [curve_means.size, _mean_and_range(curve_means), _mean_and_range(curve.values[:, -1])]
-
-
-def _mean_and_range(values: stats.Floats) -> str:
-    known = values[np.isfinite(values)]
-    return number(known.mean()) + (f" ({_span([known.min(), known.max()])})" if known.size > 1 else "")
+            inside = f"{found.bins_inside} of {found.at.size}" if original_means.size > 1 else NOTHING
+            side = _side(found.per_seed[0], found.curve)
+            rows.append([found.group.label, *extent, *side, inside, _number(found.p_value, ".2g")])
+        rows.append(["TF1 original", *extent, *_side(original_means, alike[0].original), NOTHING, NOTHING])
+    return _without_empty_columns(header, rows)
 
 
 def published_tables(comparison: Comparison) -> tuple[Table, Table]:
@@ -135,19 +85,20 @@ def published_tables(comparison: Comparison) -> tuple[Table, Table]:
     for score in comparison.scores:
         reached[score.title] = max(score.at, reached.get(score.title, 0))
     points = [
-        (curve, int(np.searchsorted(curve.frames, reached.get(panel.measure, -1), side="right")) - 1)
+        (curve, point)
         for panel in comparison.panels
         for curve in panel.published
+        for point in np.flatnonzero(curve.at <= reached.get(panel.measure, -1))[-1:]
     ]
-    alike: list[list[Cell]] = []
-    unlike: list[list[Cell]] = []
+    alike: list[list[str]] = []
+    unlike: list[list[str]] = []
     for result, point in [*points, *((score, 0) for score in comparison.published)]:
-        if point < 0:
-            continue
-        frames = result.frames[point]
-        reasons = result.obstacles(comparison.protocol) + _other_obstacles(result, frames, reached)
+        reasons = [
+            *result.obstacles(comparison.protocol),
+            *_other_obstacles(result, result.at[point], reached),
+        ]
         match = f"{result.measure}{'' if result.env == comparison.protocol.name else ', loosely'}"
-        score_cells = [result.algorithm, number(result.mean[point]), _formatted(frames, ",.0f")]
+        score_cells = [result.algorithm, _number(result.mean[point]), _number(result.at[point], ",.0f")]
         origin = [f"{result.env}; {result.conditions}", result.source]
         (unlike if reasons else alike).append([*score_cells, "; ".join(reasons) or match, *origin])
     header = ["Algorithm", "Score", comparison.protocol.unit_words.capitalize()]
@@ -157,46 +108,133 @@ def published_tables(comparison: Comparison) -> tuple[Table, Table]:
     )
 
 
-def _other_obstacles(result: Published, frames: float, reached: dict[str | None, float]) -> list[str]:
-    reasons = []
-    at = reached.get(result.measure, max(reached.values(), default=0))
-    if math.isnan(frames):
-        reasons.append("length of training unknown")
-    elif abs(frames - at) > SAME_BUDGET * frames:
-        reasons.append("more training" if frames > at else "less training")
-    if result.measure and result.measure not in reached:
-        reasons.append(f"these runs have no {result.measure} of whole games")
-    return reasons
-
-
-def difference_table(groups: Sequence[Group]) -> Table:
+def setting_tables(groups: Sequence[Group]) -> tuple[Table, Table]:
+    """The settings in which the groups differ, and those that they share."""
     groups = list({group.label: group for group in groups}.values())  # The games of one run share theirs.
-    differing = differences([group.settings for group in groups])
-    return Table(
-        ["Setting", *(group.label for group in groups)], [[name, *row] for name, row in differing.items()]
-    )
-
-
-def common_setting_table(groups: Sequence[Group]) -> Table:
-    differing = differences([group.settings for group in groups])
-    return Table(
-        ["Setting", "Value"], [item for item in groups[0].settings.items() if item[0] not in differing]
+    differing = differences(groups)
+    return (
+        Table(["Setting", *(one.label for one in groups)], [[name, *row] for name, row in differing.items()]),
+        Table(
+            ["Setting", "Value"], [item for item in groups[0].settings.items() if item[0] not in differing]
+        ),
     )
 
 
 def run_table(groups: Sequence[Group]) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            group.label,
-            run.protocol.name,
-            run.seed,
-            run.status,
-            f"{run.progress:,.0f} {run.protocol.unit_words}",
-            f"{run.returns.size:,}",
-            _formatted(run.train_seconds, ",.0f"),
-            run.folder.resolve().name,
-        ]
-        for group in groups
-        for run in group.runs
-    ]
+    rows = []
+    for group in groups:
+        for run in group.runs:
+            extent = f"{run.progress:,.0f} {run.protocol.unit_words}", f"{run.episodes_at.size:,}"
+            seconds, folder = _number(run.train_seconds, ",.0f"), run.folder.resolve().name
+            rows.append([group.label, run.protocol.name, run.seed, run.status, *extent, seconds, folder])
     return Table(["Runs", "On", "Seed", "Status", "Reached", "Episodes", "Seconds", "Folder"], rows)
+
+
+def csv_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast]) -> dict[str, Table]:
+    """By the last word of the file's name."""
+    rows = {
+        "scores": [_score_row(score) for one in comparisons for score in one.scores],
+        # A side-by-side has no scores, and only repeats curves.
+        "curves": [row for one in comparisons if one.scores for row in _curve_rows(one)],
+        "original": [row for one in comparisons for row in _agreement_rows(one)],
+        "tests": list(map(_contrast_row, contrasts)),
+    }
+    return {name: Table(header.split(","), rows[name]) for name, header in _CSV_HEADERS.items()}
+
+
+def _score_row(score: Score) -> list[Any]:
+    group, seeds = score.group, zip(score.group.runs, score.per_seed, strict=True)
+    return [
+        *(group.label, str(group.protocol), score.title, group.protocol.unit, int(score.at), score.seeds),
+        *(score.mean, *score.interval, score.iqm, *score.iqm_interval, human_normalised(score)),
+        *(" ".join(f"{run.seed}:{value:.6g}" for run, value in seeds), stats.interval_kind(score.seeds)),
+    ]
+
+
+def _curve_rows(comparison: Comparison) -> Iterator[list[Any]]:
+    for panel in comparison.panels:
+        series: list[Any] = [(group.label, "run", curve) for group, curve in panel.curves.items()]
+        if panel.original and comparison.original:
+            series.append((comparison.original.key, "original", panel.original))
+        for name, kind, curve in [*series, *((curve.label, "published", curve) for curve in panel.published)]:
+            for point in zip(map(int, curve.at), curve.seeds, curve.mean, curve.low, curve.high, strict=True):
+                yield [name, kind, str(comparison.protocol), panel.title, comparison.protocol.unit, *point]
+
+
+def _agreement_rows(comparison: Comparison) -> Iterator[list[Any]]:
+    for found in comparison.agreements:
+        means, original_means = found.per_seed
+        yield [
+            *(found.group.label, found.measure, int(found.at[-1]), means.size, original_means.size),
+            *(
+                means.mean(),
+                original_means.mean(),
+                found.p_value,
+                found.curve.mean[-1],
+                found.original.mean[-1],
+            ),
+            *(found.at.size, found.bins_inside if original_means.size > 1 else ""),
+        ]
+
+
+def _contrast_row(one: Contrast) -> list[Any]:
+    return [
+        *(one.group.label, one.baseline.label, str(one.group.protocol), one.measure),
+        *(one.group.protocol.unit, int(one.at), *one.seeds, one.difference, *one.interval),
+        *(one.chance_higher, one.p_value, one.adjusted_p, stats.interval_kind(min(one.seeds))),
+    ]
+
+
+def _contrast_cells(one: Contrast) -> list[str]:
+    return [
+        *(one.group.label, one.baseline.label, one.measure, f"{one.at:,.0f}", "{}, {}".format(*one.seeds)),
+        *(
+            _number(one.difference),
+            *_interval_cells(one.interval, min(one.seeds)),
+            f"{one.chance_higher:.0%}",
+        ),
+        *(_number(one.p_value, ".2g"), _number(one.adjusted_p, ".2g")),
+    ]
+
+
+def _score_cells(score: Score) -> list[Any]:
+    at, normalised = (
+        f"{score.at:,.0f} {score.group.protocol.unit_words}",
+        _number(human_normalised(score), ".1%"),
+    )
+    interval = _interval_cells(score.interval, score.seeds)
+    return [at, score.seeds, _number(score.mean), *interval, _number(score.iqm), normalised]
+
+
+def _side(curve_means: stats.Floats, curve: Curve) -> list[Any]:
+    samples = (curve_means, stats.known(curve.values[:, -1]))
+    spans = [f" ({_span(stats.extremes(sample))})" if sample.size > 1 else "" for sample in samples]
+    return [curve_means.size, *(_number(one.mean()) + span for one, span in zip(samples, spans, strict=True))]
+
+
+def _other_obstacles(result: Published, frames: float, reached: dict[str | None, float]) -> Iterator[str]:
+    at = reached.get(result.measure, max(reached.values(), default=0))
+    if math.isnan(frames):
+        yield "length of training unknown"
+    elif abs(frames - at) > SAME_BUDGET * frames:
+        yield "more training" if frames > at else "less training"
+    if result.measure and result.measure not in reached:
+        yield f"these runs have no {result.measure} of whole games"
+
+
+def _without_empty_columns(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
+    kept = [index for index in range(len(header)) if any(row[index] != NOTHING for row in rows)]
+    return Table([header[index] for index in kept], [[row[index] for index in kept] for row in rows])
+
+
+def _interval_cells(ends: Sequence[float], seeds: int) -> list[str]:
+    return [_span(ends), NOTHING] if seeds >= stats.SEEDS_FOR_INTERVAL else [NOTHING, _span(ends)]
+
+
+def _span(ends: Sequence[float]) -> str:
+    return f"{_number(ends[0])} to {_number(ends[1])}" if math.isfinite(ends[0]) else NOTHING
+
+
+def _number(value: float, pattern: str = "") -> str:
+    decimals = 0 if abs(value) >= 1000 else 1 if abs(value) >= 100 else 2 if abs(value) >= 1 else 3
+    return format(value, pattern or f",.{decimals}f") if math.isfinite(value) else NOTHING

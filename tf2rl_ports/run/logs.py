@@ -7,7 +7,6 @@ and its rows are written again.
 import collections
 import contextlib
 import csv
-import io
 import logging
 import os
 import threading
@@ -20,7 +19,7 @@ from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.run.events import Board, file_header
 from tf2rl_ports.run.files import blocks_of, keep_edited, size_of, write_text
 from tf2rl_ports.run.folder import is_event_file
-from tf2rl_ports.run.spreadsheets import read_sheet
+from tf2rl_ports.run.spreadsheets import csv_text, read_sheet
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ class Log:
         self.write(f"{text}\n".encode())
 
     def row(self, *values: Any) -> None:
-        self.write(_csv([values]).encode())
+        self.write(csv_text([values]).encode())
 
     def flush(self, *, durably: bool) -> None:
         data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
@@ -146,19 +145,13 @@ class Logs:
         if columns[0] == "agent_steps":
             rows = [row for row in rows if row[0].isdecimal() and int(row[0]) <= self._steps]
             rows.sort(key=lambda row: int(row[0]))
-        return _csv([columns, *rows])
+        return csv_text([columns, *rows])
 
 
 def was_edited(folder: Path, name: str, marks: State) -> bool:
     """Whether a log is known to begin with other bytes than those that were marked."""
     checksum, path = marks.get("log_checksums", {}).get(name), folder / name
     return checksum is not None and path.is_file() and checksum != _checksum(path, marks["logs"][name])
-
-
-def _csv(rows: list[Any]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
 
 
 def _checksum(path: Path, size: int) -> int:
