@@ -13,22 +13,27 @@ from measure import rate_over, readings
 
 from tf2rl_ports.rl.replay import Layout, Replay
 
-LONG_RUN_STEPS = 200_000
+LONG_RUNS = {
+    "dqn-cartpole": 200_000,
+    "ppo-halfcheetah": 200_000,
+    "sac-halfcheetah": 20_000,
+    "ppo-tensor": 50_000_000,
+}
+"""Each is at least ten times as long as the case's measurement of speed."""
 
 
-def long_run() -> None:
-    """Twenty times the length of dqn/cartpole."""
-    case, seen = CASES["dqn-cartpole"], []
+def long_run(name: str) -> None:
+    case, seen = CASES[name], []
     command = [sys.executable, "-m", "tf2rl_ports", "train", *case.train]
     with contextlib.closing(readings(lambda folder: [*command, f"--out={folder}"], case.counter)) as stream:
         for reading in stream:
             seen += [reading] if reading.count >= case.warm_up else []
-            if reading.count >= LONG_RUN_STEPS:
+            if reading.count >= LONG_RUNS[name]:
                 break
-    third = max(len(seen) // 3, 2)
-    for name, window in (("first", seen[:third]), ("last", seen[-third:])):
+    tenth = max(len(seen) // 10, 2)
+    for which, window in (("first", seen[:tenth]), ("last", seen[-tenth:])):
         print(
-            f"dqn/cartpole, {name} third: {rate_over(window):,.0f} steps/s, {window[-1].memory_bytes / 1e6:,.0f} MB"
+            f"{name}, {which} tenth: {rate_over(window):,.0f} steps/s, {window[-1].memory_bytes / 1e6:,.0f} MB"
         )
 
 
@@ -58,6 +63,8 @@ def help_time() -> None:
 
 
 if __name__ == "__main__":
-    help_time()
-    sampling()
-    long_run()
+    if not sys.argv[1:]:
+        help_time()
+        sampling()
+    for name in sys.argv[1:] or LONG_RUNS:
+        long_run(name)

@@ -17,6 +17,7 @@ from pathlib import Path
 import limits
 from cases import CASES, Case
 from measure import Result, measure
+from variants import VARIANTS
 
 from tf2rl_ports.parallel.processes import core_count
 
@@ -54,8 +55,9 @@ def peer_python(given: str | None) -> str:
     return given or str(python)
 
 
-def of_checkout(root: Path, case: Case, seconds: float, *flags: str) -> Runner:
-    command = ["env", f"PYTHONPATH={root}", sys.executable, "-P", "-m", "tf2rl_ports", "train", *case.train]
+def of_checkout(root: Path, case: Case, seconds: float, *flags: str, variant: str = "") -> Runner:
+    program = [str(HERE / "variants.py"), variant] if variant else ["-m", "tf2rl_ports"]
+    command = ["env", f"PYTHONPATH={root}", sys.executable, "-P", *program, "train", *case.train]
     return lambda seed: measure(
         lambda folder: [*command, *flags, f"--seed={seed}", f"--out={folder}"],
         case.counter,
@@ -119,6 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--against", metavar="COMMIT", help="also race this commit of the project")
+    parser.add_argument("--variant", action="append", default=[], choices=VARIANTS, help="also race this")
     parser.add_argument("--no_peers", action="store_true", help="leave the other libraries out")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0, help="the least length of each measurement")
@@ -141,6 +144,8 @@ def main() -> None:
         for name, case in cases.items():
             peer = functools.partial(of_peer, name=name, seconds=max(args.seconds, case.least_seconds))
             rivals = {args.against: of_checkout(earlier, case, args.seconds)} if earlier else {}
+            for variant in args.variant:
+                rivals[variant] = of_checkout(HERE.parent, case, args.seconds, variant=variant)
             for library in () if args.no_peers else case.peers:
                 rivals[PEERS[library]] = peer(peer_python(args.peer_python), library)
             ours = of_checkout(HERE.parent, case, args.seconds, *(f"-p={each}" for each in args.p))
