@@ -24,16 +24,14 @@ start_tensorflow()
 
 from tf2rl_ports.compute.devices import Devices  # noqa: E402
 from tf2rl_ports.config.resolved import Config  # noqa: E402
+from tf2rl_ports.ports.apex.actor import Actor  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, RunEnded  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, TOKEN_VARIABLE, Address, Endpoint  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.service import LearnerService, Source  # noqa: E402
 from tf2rl_ports.ports.apex.cluster.transport import Server  # noqa: E402
 from tf2rl_ports.ports.apex.games import actors_env  # noqa: E402
-from tf2rl_ports.ports.apex.loop import Actor  # noqa: E402
 from tf2rl_ports.ports.apex.messages import Delivery, WeightVector, Welcome  # noqa: E402
 from tf2rl_ports.ports.apex.port import ApexPort  # noqa: E402
-from tf2rl_ports.ports.apex.transitions import column_types  # noqa: E402
-from tf2rl_ports.rl.packing import Packer  # noqa: E402
 from tf2rl_ports.training.configure import read_target  # noqa: E402
 
 STEPS_PER_ACTOR, UPDATES = 12_500 / 360, 19
@@ -88,8 +86,8 @@ def stand_in_for(actors: int, address: Address) -> None:
 def serve(actors: int, seconds: float) -> None:
     config, port = config_of(actors), ApexPort()
     plan = port.plan(config.settings)
-    learner = port.trainer(config.settings, plan, Devices()).learner
-    agent, space = learner.agent, plan.spaces.observation
+    learner = port.trainer(config.settings, plan, Devices()).loop
+    agent = learner.agent
 
     def update_elsewhere(batch: object) -> dict[str, float]:
         agent.updates, agent.latest = agent.updates + 1, {"td_error": np.ones(config.settings.batch_size)}
@@ -97,7 +95,7 @@ def serve(actors: int, seconds: float) -> None:
 
     agent.update = update_elsewhere
     source = Source(lambda index: Welcome(actors, 0, 0), lambda: agent.updates, WeightVector(agent).read)
-    service = LearnerService(config, column_types(Packer(space.shape, space.dtype)), source)
+    service = LearnerService(config, learner.types, source)
 
     def work_for(duration: float) -> tuple[float, ...]:
         began, cpu, steps, updates = time.monotonic(), time.process_time(), 0, 0

@@ -22,6 +22,7 @@ TINY = {
     "hidden_units": [4],
     "head_units": [],
     "num_eval_episodes": 0,
+    "execution": "plain",
 }
 
 
@@ -59,7 +60,7 @@ def actor_thread(config, address, index=0):
 
     def work():
         try:
-            act(config, index, LearnerClient(config, index, endpoint_at(address, os.environ)))
+            act(LearnerClient(config, index, endpoint_at(address, os.environ)))
         except Exception as error:
             errors.append(error)
 

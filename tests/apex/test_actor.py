@@ -11,8 +11,8 @@ from tests.support import settings_of
 from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env, survey
-from tf2rl_ports.ports.apex.loop import Actor
 from tf2rl_ports.ports.apex.parts import fixed_epsilon
 from tf2rl_ports.ports.apex.transitions import NStepWindows, Resample, Rows, Step, fold
 
@@ -20,7 +20,8 @@ from tf2rl_ports.ports.apex.transitions import NStepWindows, Resample, Rows, Ste
 def first_feature():
     """An agent that values both actions at the observation's first number."""
     model = keras.Sequential([keras.Input((None,)), keras.layers.Lambda(lambda batch: batch[:, :1] * [1, 1])])
-    return ApeX(model, keras.optimizers.SGD(), target=model, spaces=Spaces(None, gym.spaces.Discrete(2)))
+    spaces = Spaces(None, gym.spaces.Discrete(2))
+    return ApeX(model, keras.optimizers.SGD(), target=model, spaces=spaces, execution="plain")
 
 
 def played(steps, index=0, agent_steps=0, **values):
@@ -38,7 +39,7 @@ def played(steps, index=0, agent_steps=0, **values):
     ),
     st.integers(1, 6),
     st.floats(0, 1),
-    st.sampled_from(["abs_one", None]),
+    st.booleans(),
 )
 def test_n_step_transitions_agree_with_a_plain_loop(script, n_step, gamma, clipping):
     script, adder, windows = [*script, (0.0, "cut")], NStepWindows(n_step), []
@@ -66,7 +67,7 @@ def test_each_transition_is_sent_once_and_stays_in_its_episode():
         [min(step + 3, lengths[int(game)]), game] for step, game in sent.state
     ]
     assert sum(delivery.steps for delivery in learner.deliveries) == 16
-    assert [report.length for delivery in learner.deliveries for report in delivery.reports] == lengths
+    assert [report.episode_step for delivery in learner.deliveries for report in delivery.reports] == lengths
 
 
 @pytest.mark.parametrize(("limit", "discount"), [(None, 0.0), (4, 0.5)])
@@ -101,7 +102,7 @@ def test_the_papers_epsilons():
 def test_actors_play_different_games_with_one_set_of_actions():
     spaces = [gym.spaces.Discrete(2, start=7), gym.spaces.Discrete(5)]
     settings = config_of(env=[registered(action_space=space) for space in spaces]).settings
-    assert survey(settings).spaces.action == gym.spaces.Discrete(5)
+    assert survey(settings)[0].action == gym.spaces.Discrete(5)
     for index, received in enumerate([[7, 8, 7, 8, 7], [0, 1, 2, 3, 4], [7, 8, 7, 8, 7]]):
         env = actors_env(settings, index, 5)
         env.reset(seed=0)

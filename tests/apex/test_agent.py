@@ -1,11 +1,11 @@
 import contextlib
+import dataclasses
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
-from tf2rl_ports.ports.apex.batches import Batch, shown
 
 import tf2rl_ports
 from tests.apex.stand_ins import RecordingConnection, config_of, tiny
@@ -16,13 +16,13 @@ from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.compute import passes
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.apex.fast import FastActor
+from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env
-from tf2rl_ports.ports.apex.loop import Actor
 from tf2rl_ports.ports.apex.messages import WeightVector
 from tf2rl_ports.ports.apex.networks import q_network
 from tf2rl_ports.ports.apex.port import ApexPort
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.transitions import WeightedTransitions
 
 SCREENS = Spaces(Box(0, 255, (47, 54, 2), np.uint8), Discrete(3))
 VECTORS = Spaces(Box(0, 255, (3,), np.float32), Discrete(3))
@@ -38,9 +38,10 @@ def observations(spaces, count, rng):
 def batch_of(states, next_states):
     rng = np.random.default_rng(0)
     actions, numbers = rng.integers(3, size=(3, len(states))), rng.random((3, len(states)))
-    return Batch(
-        shown(states, actions[0]), actions[1], numbers[0], shown(next_states, actions[2]), *numbers[1:]
+    now, then = (
+        {"observation": each, "previous_action": actions[at]} for at, each in ((0, states), (2, next_states))
     )
+    return WeightedTransitions(now, actions[1], numbers[0], then, *numbers[1:])
 
 
 def outcome(preset, spaces, batch, replicas=1, **values):
@@ -56,7 +57,7 @@ def outcome(preset, spaces, batch, replicas=1, **values):
     return np.concatenate([*errors, *changes], axis=None)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("preset", "spaces", "others"),
     [("apex/cartpole", VECTORS, [(3, "fast"), (1, "eager")]), ("apex/breakout", SCREENS, [(2, "fast")])],
@@ -87,25 +88,43 @@ def test_distinct_patches_equal_plain_layers_on_real_screens(preset, monkeypatch
     assert len(searches) == 2
 
 
+class ChoosesItself(ApeX):
+    """Computes each observation's values anew, one at a time."""
+
+    def choose(self, observation, rng):
+        return super().choose(observation, rng)
+
+    def outputs(self, observation):
+        return super().outputs(observation)
+
+
 @pytest.mark.parametrize("more", [{}, {"envs_per_actor": 3, "previous_action_units": [2]}])
-def test_the_fast_actor_sends_what_the_plain_one_does(more):
-    settings, sent = config_of(**more).settings, []
-    for actor_type in (Actor, FastActor):
-        envs, learner = (
-            [actors_env(settings, 0, 2) for _ in range(settings.envs_per_actor)],
-            RecordingConnection(),
-        )
-        agent = ApexPort().make_agent(settings, Spaces.of(envs[0]), Devices())
+def test_values_that_are_reused_batched_or_from_numpy_change_nothing_that_is_sent(more):
+    sent, stock = [], config_of(execution="fast", **more).settings
+    for settings in (dataclasses.replace(stock, agent=ChoosesItself, execution="plain"), stock):
+        envs = [actors_env(settings, 0, 2) for _ in range(settings.envs_per_actor)]
+        agent, learner = ApexPort().make_agent(settings, Spaces.of(envs[0]), Devices()), RecordingConnection()
         size, rng = WeightVector(agent).read().size, np.random.default_rng(0)
         learner.weights = lambda size=size, rng=rng: rng.normal(size=size).astype(np.float32)
-        actor = actor_type(settings, 0, envs, agent, learner)
+        actor = Actor(settings, 0, envs, agent, learner)
         for _ in range(150):
             actor.step()
         sent.append(
             [np.concatenate([*each.transitions, each.errors], axis=None) for each in learner.deliveries]
         )
-    assert bool(actor._in_numpy) != bool(more)
+    assert bool(agent.numpy_network) != bool(more)
     np.testing.assert_allclose(*sent, atol=1e-4)
+
+
+def test_an_own_act_sees_in_evaluation_what_it_sees_in_an_actor():
+    class Repeats(ApeX):
+        def act(self, observation, rng=None):
+            return self.previous_action + int(observation[0])
+
+    settings = dataclasses.replace(config_of(previous_action_units=[2]).settings, agent=Repeats)
+    policy = ApexPort().policy_of(settings, ApexPort().make_agent(settings, VECTORS, Devices()))
+    shown = {"observation": np.ones(3), "previous_action": 1}
+    assert policy.act(shown) == policy.draw(shown, np.random.default_rng(0)) == 2
 
 
 def test_the_dueling_head_centres_its_advantages():
@@ -136,15 +155,15 @@ def test_importance_weighs_a_subclasss_loss_and_the_models_losses_count_once():
             return self.model(batch.observation, training=True)[:, 0], {}
 
     dense = keras.layers.Dense(2, kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(0.5))
-    agent = Linear(keras.Sequential([keras.Input((2,)), dense]), keras.optimizers.SGD(0.1))
-    metrics = agent.update(Batch(*EVERY_CASE, importance=[1, 1, 0, 0]))
+    agent = Linear(keras.Sequential([keras.Input((2,)), dense]), keras.optimizers.SGD(0.1), execution="plain")
+    metrics = agent.update(WeightedTransitions(*EVERY_CASE, importance=[1, 1, 0, 0]))
     assert metrics == {"loss": 0.5 + 2, "td_error": 0.5}
     np.testing.assert_allclose(dense.kernel, [[0.85, 0.9], [0.9, 0.9]], rtol=1e-6)
 
 
 def test_only_the_pass_that_is_trained_moves_batch_statistics():
     norm = keras.layers.BatchNormalization(momentum=0.5)
-    agent = ApeX(keras.Sequential([keras.Input((2,)), norm]), keras.optimizers.SGD())
+    agent = ApeX(keras.Sequential([keras.Input((2,)), norm]), keras.optimizers.SGD(), execution="plain")
     batch = EVERY_CASE._replace(next_observation=CUES + 100)
     agent.act(CUES[0]), agent.priorities(batch), agent.update(batch)
     assert tf.reduce_all(norm.moving_mean == 0.25)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import zmq
+from gymnasium.spaces import Box
 from zmq.utils.monitor import recv_monitor_message
 
 import tf2rl_ports
@@ -26,7 +27,7 @@ from tf2rl_ports.ports.apex.transitions import Rows, column_types
 from tf2rl_ports.rl.packing import Packer
 
 TOKEN = "the learner's secret"
-TYPES = column_types(Packer((4,), np.float32))
+TYPES = column_types(Packer(Box(-1, 1, (4,))))
 
 
 class Listening:

@@ -141,11 +141,11 @@ def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path, monkeypatch):
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(**values))
-    first = saved(tmp_path, "state")["replay"]["added"]
+    first = saved(tmp_path, "state")["loop"]["replay"]["added"]
     assert first > 0 and record(tmp_path)["status"] == "interrupted" and not actors_of(os.getpid())
 
     # On a busy machine, the learner's first update could outlast so short a limit.
     monkeypatch.setattr("tf2rl_ports.run.stopping.Stopping.tick", lambda self: None)
     with pytest.raises(RunFailure, match=r"Actor 0 failed: .* hangs in step \(.*environments\.py"):
         tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(stall_seconds=5, **values))
-    assert saved(tmp_path, "state")["replay"]["added"] > first and not actors_of(os.getpid())
+    assert saved(tmp_path, "state")["loop"]["replay"]["added"] > first and not actors_of(os.getpid())

@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tf2rl_ports.ports.apex.prefetch import Prefetcher
+from tests.apex.stand_ins import tiny
+from tests.support import trainer_of
+from tf2rl_ports.ports.apex.messages import Delivery
+from tf2rl_ports.ports.apex.transitions import Rows
 from tf2rl_ports.rl.packing import Packer, from_plain, to_plain
 from tf2rl_ports.rl.prioritised_replay import Prioritisation, PrioritisedReplay
 from tf2rl_ports.rl.sum_tree import SumTree
@@ -89,7 +93,7 @@ def test_replay_that_lost_its_pieces_starts_empty():
 def test_frames_are_kept_once_and_come_back_exactly(depth):
     frames = np.random.default_rng(0).integers(256, size=(*IMAGE[:2], 9), dtype=np.uint8)
     stacks = np.array([frames[..., first : first + depth] for first in range(10 - depth)])
-    packer = Packer(stacks.shape[1:], np.uint8)
+    packer = Packer(Box(0, 255, stacks.shape[1:], np.uint8))
     packed = np.array([packer.pack(stack) for stack in stacks])
     plain = to_plain({"state": packed[:-1], "next_state": packed[1:], "action": np.arange(3)})
     assert len(plain["frame_ends"]) == 9
@@ -100,16 +104,22 @@ def test_frames_are_kept_once_and_come_back_exactly(depth):
 
 
 def test_a_prefetched_batch_comes_in_order_and_leaves_newer_rows_their_priorities():
-    replay = PrioritisedReplay(4, {"number": ((), np.int64)}, 8, Prioritisation(1.0, 0.0, 1.0, 0.0))
-    replay.add({"number": np.arange(4)}, np.ones(4))
-    rng = np.random.default_rng(0)
-    batches = Prefetcher(
-        replay, lambda: replay.sample(4, rng), lambda sample: sample.rows["number"].tolist(), 1
-    )
-    assert batches.next()[2] == [0, 1, 2, 3]
-    replay.add({"number": np.array([4])}, np.ones(1))
-    slots, added, numbers = batches.next()
-    replay.reprioritise(slots, np.full(4, 7.0), added)
-    assert (numbers, replay.tree.priorities[:4].tolist()) == ([0, 1, 2, 3], [1, 7, 7, 7])
-    assert batches.next()[2] == [4, 1, 2, 3]
-    batches.close()
+    sizes = {"replay_capacity": 4, "batch_size": 4, "prefetch_batches": 1}
+    learner, seen = trainer_of("apex/cartpole", tiny(alpha=1, priority_epsilon=1, **sizes)).loop, []
+
+    def store(*numbers):
+        columns = (np.zeros((len(numbers), *shape), dtype) for shape, dtype in learner.types.values())
+        learner.store(
+            Delivery(Rows(*columns)._replace(reward=np.array(numbers)), np.ones(len(numbers)), 0, [])
+        )
+
+    def update(batch):
+        seen.append(batch.reward.tolist())
+        learner.agent.latest = {"td_error": np.full(4, len(seen))}
+        return {"loss": 0.0}
+
+    learner.agent.update = update
+    store(0, 1, 2, 3), learner.update(), store(4), learner.update()
+    assert learner.replay.tree.priorities[:4].tolist() == [2, 3, 3, 3]
+    learner.update(), learner.close()
+    assert seen == [[0, 1, 2, 3], [0, 1, 2, 3], [4, 1, 2, 3]]

@@ -29,12 +29,12 @@ def test_a_paced_run_counts_exactly_and_resumes_with_its_replay(tmp_path):
     before = saved(tmp_path, "state")
     restored = trainer_of("apex/cartpole", tiny(**values))
     restored.restore(before)
-    assert_same_state(restored.state(), before)
-    held = restored.replay.sample(5000, np.random.default_rng(0)).rows["state"]
+    assert_same_state({**restored.state(), "callbacks": {}}, before)
+    held = restored.loop.replay.sample(5000, np.random.default_rng(0)).rows["state"]
     assert {*map(tuple, held)} == {(step, game) for step in range(4) for game in range(10)}
 
     run = train(tmp_path, steps=80, **values)
-    assert (run.agent_steps, saved(tmp_path, "state")["replay"]["added"]) == (80, 80)
+    assert (run.agent_steps, saved(tmp_path, "state")["loop"]["replay"]["added"]) == (80, 80)
     assert run.updates == 2 * 18 - 1
     assert [int(row["agent_steps"]) for row in rows(run)] == list(range(4, 84, 4))
     assert [row["agent_steps"] for row in rows(run, "evals.csv")] == ["40", "80"]
@@ -58,7 +58,7 @@ def test_a_cue_game_is_learnt_and_the_actor_plays_what_was_learnt(cue_run):
 
 def test_priorities_fall_as_their_transitions_are_learnt(cue_run):
     # The first transitions came from an untrained actor, with errors of about 1 or a half.
-    assert saved(cue_run, "state")["replay"]["priorities"][:20].mean() < 0.15
+    assert saved(cue_run, "state")["loop"]["replay"]["priorities"][:20].mean() < 0.15
 
 
 @gin.configurable
@@ -71,36 +71,32 @@ class Contrary(ApeX):
         return losses, {**metrics, "mine/reward": batch.reward}
 
 
-def test_a_subclass_acts_in_the_actor_and_clipping_is_announced_once(tmp_path, notices):
+def test_a_subclass_acts_in_the_actor_and_learns_from_clipped_rewards(tmp_path):
     class StopSoon(tf2rl_ports.Callback):
         def on_episode(self, run, episode):
             if run.agent.updates > 5:
                 run.stop()
 
-    address, bindings = (
-        free_address(),
-        [*tiny(env="tests.odd_envs:BigReward-v0", n_step=1), "apex.agent = @Contrary"],
-    )
+    values = {"env": "tests.odd_envs:BigReward-v0", "n_step": 1, "reward_clipping": "abs_one"}
+    address, bindings = free_address(), [*tiny(**values), "apex.agent = @Contrary"]
     with actor_thread(read_target("apex/cartpole", bindings=bindings).config({}), address) as errors:
         run = tf2rl_ports.train(
             "apex/cartpole", out=tmp_path, learner=str(address), bindings=bindings, callbacks=[StopSoon()]
         )
     assert not errors and run.agent_steps < 100 and {row["return"] for row in rows(run)} == {"20.0"}
     assert {value for _, value in tags(run)["mine/reward"]} == {1}
-    (notice,) = [line for line in notices.messages if "clipped" in line]
-    assert "reward of 2 is clipped to 1" in notice and "apex.reward_clipping = None" in notice
 
 
 @pytest.mark.slow
-def test_the_origins_loop_on_the_emulator_then_evaluation_and_export(tmp_path, monkeypatch, notices):
+def test_the_origins_loop_on_the_emulator_then_evaluation_and_export(tmp_path, monkeypatch):
     syncs = []
     monkeypatch.setattr(ApeX, "sync_target", lambda agent: syncs.append(1))
     values = {"env": ["Breakout", "Pong"], "previous_action_units": [3], "target_period": 7, "steps": 40}
     run = train(tmp_path / "run", "apex/breakout", eval_max_steps=5, **values)
     # The first batch follows step 13 and each later step brings one; the third ends the warm-up.
-    assert saved(run, "state")["replay"]["added"] == 4 * 28
+    assert saved(run, "state")["loop"]["replay"]["added"] == 4 * 28
     assert run.updates >= 26 and len(syncs) == run.updates // 7
-    assert record(run)["env_frames"] == 160 and "clipped" not in notices.text
+    assert record(run)["env_frames"] == 160
     assert {"data/loss", "data/time"} <= tags(run).keys()
 
     result = tf2rl_ports.evaluate(run, episodes=1, video=tmp_path / "film.gif")

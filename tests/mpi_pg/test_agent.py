@@ -21,8 +21,14 @@ VECTORS, IMAGES = Spaces(Box(-1, 1, (4,)), Discrete(3)), Spaces(Box(0, 1, (32, 3
 def built(spaces=VECTORS, replicas=1, **values):
     keras.utils.set_random_seed(0)
     return MpiPgPort().make_agent(
-        settings_of("mpi_pg/cartpole", hidden_units=8, **values), spaces, Devices(replicas)
+        settings_of("mpi_pg/cartpole", **{"hidden_units": 8, "execution": "plain", **values}),
+        spaces,
+        Devices(replicas),
     )
+
+
+def logits_and_values(agent, observations):
+    return agent.forward(np.array(observations), agent.memory)[:2]
 
 
 def batch_for(spaces):
@@ -48,7 +54,7 @@ def test_chunks_hold_every_row_once_and_are_of_about_one_size(lengths, size):
     np.testing.assert_equal(columns, [numbers[:, None, None], numbers, -numbers, 2 * numbers])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("spaces", "others"),
     [
@@ -64,7 +70,7 @@ def test_replicas_chunks_and_execution_do_not_change_the_update(spaces, others):
         # A large epsilon keeps Adam from hiding the scale of the gradients.
         agent = built(spaces, replicas, chunk_size=chunk_size, execution=execution, adam_epsilon=0.01)
         means = tf.nest.flatten([agent.update(batch) for _ in range(2)])
-        return [means, *agent.model.get_weights(), *agent.logits_and_values(batch.observation[:3])]
+        return [means, *agent.model.get_weights(), *logits_and_values(agent, batch.observation[:3])]
 
     expected = outcome(1, 17, "plain")
     for other in others:
@@ -103,13 +109,13 @@ def by_hand(*shared, **options):
     for layer in shared:
         features = layer(features)
     model = keras.Model(observation, [keras.layers.Dense(width)(features) for width in (3, 1)])
-    return PolicyGradient(model, keras.optimizers.SGD(0.1), **options)
+    return PolicyGradient(model, keras.optimizers.SGD(0.1), execution="plain", **options)
 
 
 def test_the_models_losses_count_once_however_many_chunks_there_are():
     trunk = keras.layers.Dense(1, kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(0.5))
     agent, batch = by_hand(trunk, chunk_size=4), batch_for(VECTORS)
-    values = agent.logits_and_values(batch.observation)[1]
+    values = logits_and_values(agent, batch.observation)[1]
     metrics = agent.update(batch._replace(advantage=0 * values, value_target=values))
     assert metrics["loss"] == pytest.approx(2)
     np.testing.assert_allclose(trunk.kernel, np.full((4, 1), 0.9), rtol=1e-5)
@@ -121,7 +127,7 @@ def test_transitions_give_the_rows_that_their_episodes_would(value_target):
     episodes, transitions = [], []
     for length, terminated in [(3, False), (2, True), (4, False)]:
         seen, rewards, actions = rng.random((length + 1, 4)), rng.random(length), np.zeros(length, int)
-        values = agent.logits_and_values(seen)[1]
+        values = logits_and_values(agent, seen)[1]
         episodes.append(
             agent.steps_of(seen[:-1], actions, rewards, values[:-1], values[-1] * (not terminated))
         )
@@ -131,7 +137,7 @@ def test_transitions_give_the_rows_that_their_episodes_would(value_target):
     rows = agent.prepare(Transitions(*map(np.concatenate, zip(*transitions, strict=True))))
     for ours, theirs in zip(rows, joined(episodes), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
-    assert agent.act(seen[0]) == agent.logits_and_values(seen)[0][0].argmax()
+    assert agent.act(seen[0]) == logits_and_values(agent, seen)[0][0].argmax()
 
 
 def test_the_trunks_pool_can_be_connected():

@@ -9,7 +9,7 @@ from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.ports.mpi_pg.frames import small_grey_frame
 from tf2rl_ports.ports.mpi_pg.loop import Sampler
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
-from tf2rl_ports.rl.returns import generalised_advantages
+from tf2rl_ports.rl.returns import lambda_returns
 
 numbers, fractions = st.floats(-100, 100), st.floats(0, 1)
 
@@ -26,22 +26,23 @@ def test_gae_is_the_weighted_mean_of_n_step_advantages(steps, bootstrap, gamma, 
         ]
         shares = [(1 - gae_lambda) * gae_lambda**k for k in range(left - 1)] + [gae_lambda ** (left - 1)]
         expected.append(np.dot(shares, n_step))
-    actual = generalised_advantages(rewards, values, bootstrap, gamma, gae_lambda)
+    actual = lambda_returns(rewards, gamma, values, bootstrap, gae_lambda) - values
     np.testing.assert_allclose(actual, expected, atol=1e-9)
 
 
-def fair_coin(observations):
+def fair_coin(observations, memory):
     """Its value is 8 times the observation's first number."""
-    return np.zeros((len(observations), 2)), 8 * np.array(observations)[:, 0]
+    return np.zeros((len(observations), 2)), 8 * observations[:, 0], memory
 
 
 def epochs_of(count, rank=0, **values):
     settings = settings_of("mpi_pg/cartpole", hidden_units=1, **values)
     agent = trainer_of("mpi_pg/cartpole", hidden_units=1, **{**values, "workers": 1}).agent
-    agent.logits_and_values = fair_coin
+    agent.forward = fair_coin
     sampler = Sampler(settings, rank, lambda: MpiPgPort().make_env(settings), agent)
     sampler.open({}, lambda: None)
-    return [{each.env_index: each for each in sampler.play(epoch, lambda: None)} for epoch in range(count)]
+    epochs = [sampler.play(epoch, lambda: None) for epoch in range(count)]
+    return [{each.env_index: (agent.steps_of(*each[1:6]), each.games) for each in epoch} for epoch in epochs]
 
 
 @pytest.mark.parametrize(
@@ -56,10 +57,9 @@ def epochs_of(count, rank=0, **values):
 def test_targets_of_an_episode_cut_after_two_steps(length, values, advantages, targets):
     env = registered(lengths=[length])
     (epoch,) = epochs_of(1, env_name=env, max_steps=2, gamma=0.5, gae_lambda=0.5, **values)
-    assert epoch[0].steps.observation.tolist() == [[0, 0], [1, 0]]
-    assert epoch[0].steps.advantage.tolist() == advantages
-    assert epoch[0].steps.value_target.tolist() == targets
-    assert epoch[0].games == [(2, 2)]
+    steps, games = epoch[0]
+    assert steps.observation.tolist() == [[0, 0], [1, 0]]
+    assert (steps.advantage.tolist(), steps.value_target.tolist(), games) == (advantages, targets, [(2, 2)])
 
 
 def test_an_environment_plays_the_same_episodes_on_any_rank_and_no_two_are_alike():
@@ -68,8 +68,8 @@ def test_an_environment_plays_the_same_episodes_on_any_rank_and_no_two_are_alike
     for whole, share in zip(alone, shared, strict=True):
         assert share.keys() == {1, 4}
         for index, episode in share.items():
-            np.testing.assert_equal(tuple(episode.steps), tuple(whole[index].steps))
-    episodes = [episode.steps for epoch in alone for episode in epoch.values()]
+            np.testing.assert_equal(episode, whole[index])
+    episodes = [steps for epoch in alone for steps, _ in epoch.values()]
     assert len({steps.observation[0].tobytes() for steps in episodes}) == 12
     assert len({steps.action.tobytes() for steps in episodes}) == 12
 

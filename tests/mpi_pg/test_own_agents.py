@@ -15,10 +15,17 @@ from tests import odd_envs
 from tests.environments import registered
 from tests.support import assert_same_run, bindings_for, record, rows, saved, tags
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.rl.episode_steps import chunks_of
 
 
 def train(out, values, **options):
-    values = {"episodes_per_epoch": 2, "hidden_units": 4, "num_eval_episodes": 0, **values}
+    values = {
+        "episodes_per_epoch": 2,
+        "hidden_units": 4,
+        "num_eval_episodes": 0,
+        "execution": "plain",
+        **values,
+    }
     bindings = [*options.pop("bindings", ()), *bindings_for("mpi_pg", **values)]
     return tf2rl_ports.train("mpi_pg/cartpole_corrected", out=out, bindings=bindings, **options)
 
@@ -70,19 +77,20 @@ def with_statistics(observation_shape, actions):
     return keras.Model(observation, [keras.layers.Dense(width)(features) for width in (actions, 1)])
 
 
-def test_batch_statistics_see_only_real_rows_and_a_dropped_epoch_leaves_no_trace(tmp_path, monkeypatch):
+def test_batch_statistics_follow_each_chunk_and_a_dropped_epoch_leaves_no_trace(tmp_path, monkeypatch):
     def run(name, steps):
         options = {"env": env, "steps": steps, "bindings": ["mpi_pg.network = @with_statistics"]}
         return train(tmp_path / name, {"chunk_size": 8}, **options)
 
-    def sums_over(agent, chunk):
-        if agent.updates == 1:
+    def chunks_then_signal(*arguments):
+        epochs.append(arguments)
+        if len(epochs) == 2:
             os.kill(os.getpid(), signal.SIGINT)
-        return real(agent, chunk)
+        return chunks_of(*arguments)
 
-    env, real = registered(lengths=[5]), PolicyGradient.sums_over
+    env, epochs = registered(lengths=[5]), []
     with monkeypatch.context() as patch, pytest.raises(tf2rl_ports.Interrupted):
-        patch.setattr(PolicyGradient, "sums_over", sums_over)
+        patch.setattr("tf2rl_ports.agents.policy_gradient.chunks_of", chunks_then_signal)
         run("broken", 30)
     # Two chunks, in each of which the first number is 2 on average.
     assert saved(tmp_path / "broken")["weights"][2][0] == 1.5

@@ -17,7 +17,13 @@ from tf2rl_ports.agents.policy_gradient import PolicyGradient
 
 
 def train(out, preset="cartpole", bindings=(), *, env=None, steps=None, **values):
-    values = {"episodes_per_epoch": 2, "hidden_units": 4, "num_eval_episodes": 0, **values}
+    values = {
+        "episodes_per_epoch": 2,
+        "hidden_units": 4,
+        "num_eval_episodes": 0,
+        "execution": "plain",
+        **values,
+    }
     bindings = [*bindings, *bindings_for("mpi_pg", **values)]
     return tf2rl_ports.train(f"mpi_pg/{preset}", out=out, env=env, steps=steps, bindings=bindings)
 

@@ -5,18 +5,19 @@ from gymnasium.spaces import Box, Discrete
 from tests.apex.stand_ins import RecordingConnection
 from tests.parity.cases import cases, named_weights
 from tests.support import bindings_for, settings_of, trainer_of
-from tf2rl_ports.agents import q_learning
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.score import Scored
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.apex import fast, stages
+from tf2rl_ports.ports.apex import stages
+from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env
 from tf2rl_ports.ports.apex.loop import Learner
 from tf2rl_ports.ports.apex.messages import Delivery
 from tf2rl_ports.ports.apex.port import ApexPort
-from tf2rl_ports.ports.apex.transitions import Step, column_types, fold
+from tf2rl_ports.ports.apex.transitions import Step, fold
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.rl.prioritised_replay import Sample
+from tf2rl_ports.training.contract import Plan
 
 SMALL = {"conv_filters": [2, 2, 2], "head_units": [], "previous_action_units": []}
 
@@ -56,14 +57,14 @@ def test_update(case, execution):
     variables = named_weights(agent.model, "online/") | named_weights(agent.target, "target/")
     case.assign(variables)
 
-    packer = Packer(tuple(shape), np.uint8)
+    packer = Packer(agent.spaces.observation)
     columns = (inputs[name] for name in ("previous_action", "action", "reward", "done"))
     steps = map(Step, map(packer.pack, inputs["state"]), *columns, map(packer.pack, inputs["next_state"]))
-    replay = OneBatch(inputs["is_weight"])
-    learner = Learner(settings, agent, replay, packer)
-    sent = fold([(step,) for step in steps], settings.discount_factor, settings.reward_clipping)
+    learner = Learner(settings, Plan(agent.spaces, {}, None, settings.replay_capacity), agent, None)
+    replay = learner.replay = OneBatch(inputs["is_weight"])
+    sent = fold([(step,) for step in steps], settings.discount_factor, settings.clips_rewards)
     learner.store(Delivery(sent, None, rows, []))
-    batch = agent.prepare(sent.batch(packer))
+    batch = agent.prepare(sent.batch(packer, inputs["is_weight"]))
     all_q = (
         agent.model(batch.observation),
         agent.model(batch.next_observation),
@@ -84,10 +85,10 @@ class Drawn:
 def test_replay(case):
     values, inputs, actual = dict(case.settings), case.inputs, {}
     values["replay_capacity"] = values.pop("capacity")
-    replay = trainer_of(
+    learner = trainer_of(
         "apex/origin", env="CartPole-v1", head_units=[], previous_action_units=None, **values
-    ).replay
-    types = column_types(Packer((4,), np.float32))
+    ).loop
+    replay, types = learner.replay, learner.types
     for turn in ("first", "second"):
         errors, numbers = inputs[f"{turn}_errors"], inputs[f"{turn}_u"]
         replay.add({name: np.zeros((len(errors), *shape)) for name, (shape, _) in types.items()}, errors)
@@ -148,19 +149,17 @@ def test_actor(case, execution, monkeypatch):
         q[script["action"][now]] = script["chosen_q"][now]
         return q
 
-    for module in (q_learning, fast):
-        monkeypatch.setattr(module, "epsilon_greedy", choose)
+    monkeypatch.setattr("tf2rl_ports.ports.apex.actor.epsilon_greedy", choose)
     learner = RecordingConnection(clock=lambda: len(game.received))
     env = actors_env(settings, 0, settings.num_actions)
     agent = ApexPort().make_agent(settings, Spaces.of(env), Devices())
     agent.outputs = scripted_q
-    actor = fast.actor_type(agent)(settings, 0, [env], agent, learner)
+    actor = Actor(settings, 0, [env], agent, learner)
     for _ in script["action"]:
         actor.step()
     stored = Step(*zip(*(window[0] for window in actor.envs[0].sender.ring), strict=True))
-    reports = [report for delivery in learner.deliveries for report in delivery.reports] + actor.envs[
-        0
-    ].tally.unsent_reports
+    sent = [report for delivery in learner.deliveries for report in delivery.reports]
+    reports = sent + actor.envs[0].unsent_reports
     tags = [report.tags() for report in reports]
     case.check(
         {

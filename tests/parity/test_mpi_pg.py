@@ -18,7 +18,7 @@ def steps_of(agent, rewards, values):
 
 
 def acting(agent, observations):
-    logits, values = agent.logits_and_values(list(observations))
+    logits, values, _ = agent.forward(observations, agent.memory)
     return keras.ops.softmax(logits), values
 
 
@@ -26,7 +26,7 @@ def acting(agent, observations):
 def test_update(case, execution):
     values, inputs = dict(case.settings), case.inputs
     preset, actions = PRESETS[values.pop("network")], values.pop("num_actions")
-    # Chunks of 3 make the vector check the accumulation and the filling too.
+    # Chunks of 3 make the vector check the accumulation too.
     settings = settings_of(preset, chunk_size=3, execution=execution, **values)
     observations = inputs["obs"]
     spaces = Spaces(Box(-np.inf, np.inf, observations.shape[1:]), Discrete(actions))

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf2rl_ports.agents.base import Metrics
 from tf2rl_ports.agents.q_learning import QLearning
+from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl import losses
 from tf2rl_ports.rl.optimizers import Optimizer
 from tf2rl_ports.rl.transitions import Transitions, WeightedTransitions
@@ -62,12 +63,21 @@ class ApeX(QLearning):
             observations = [observations["observation"], tf.cast(observations["previous_action"], tf.int32)]
         return self.model(observations)
 
+    def inputs_for(self, observation: Any, previous_action: Any) -> Any:
+        """What `policy_outputs` takes, from one of each or from a batch of each."""
+        inputs = {"observation": np.asarray(observation), "previous_action": np.asarray(previous_action)}
+        return inputs if self.takes_previous_action else inputs["observation"]
+
     def outputs(self, observation: Any) -> np.ndarray:
         """Unless the observation has its own, the previous action is the last one chosen."""
-        if not isinstance(observation, dict):
-            observation = {"observation": observation, "previous_action": self.previous_action}
-        parts = {name: np.asarray(part) for name, part in observation.items()}
-        return super().outputs(parts if self.takes_previous_action else parts["observation"])
+        if isinstance(observation, dict):
+            return super().outputs(self.inputs_for(**observation))
+        return super().outputs(self.inputs_for(observation, self.previous_action))
+
+    def as_policy(self) -> Policy:
+        assert self.spaces
+        spaces = self.spaces.with_previous_action() if self.takes_previous_action else self.spaces
+        return Policy(self.model, spaces, self.action_rule, self.policy_outputs)
 
     def choose(self, observation: Any, rng: np.random.Generator | None) -> int:
         self.previous_action = int(super().choose(observation, rng))

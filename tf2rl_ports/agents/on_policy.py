@@ -56,7 +56,8 @@ class OnPolicyAgent(Agent):
         if self.numpy_network:
             parameters, values = self.numpy_network(observations)
             return parameters, values[:, 0], memory
-        return self.execute(self.one_step, observations, memory)
+        any_rows = self.rows_vary and len(observations) > 1
+        return self.execute(self.one_step, observations, memory, any_rows=any_rows)
 
     def policy_outputs(self, observations: Any) -> tf.Tensor:
         return self.one_step(observations, None)[0]

@@ -1,7 +1,6 @@
 """Rewards as they are learnt from: clipped, as is the custom on Atari, or normalised."""
 
 import itertools
-import logging
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -12,30 +11,18 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from tf2rl_ports.state import State
 
-logger = logging.getLogger(__name__)
-
 _NORMALIZED_LIMIT = 10.0
 _LEAST_VARIANCE = 1e-8
 
 
 class RewardClip:
-    """Holds rewards within `limit` of zero. Given the `setting` that chose it, says so when it first changes one."""
+    """Holds rewards within `limit` of zero."""
 
-    def __init__(self, limit: float | None, setting: str | None = None) -> None:
-        self._limit, self._setting = limit, setting
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit
 
     def __call__(self, rewards: Any) -> Any:
-        if self._limit is None:
-            return rewards
-        clipped = np.minimum(np.maximum(rewards, -self._limit), self._limit)
-        if (setting := self._setting) and (clipped != rewards).any():
-            self._setting, largest = None, max(np.ravel(rewards), key=abs)
-            logger.warning(
-                "A reward of %g is clipped to %g for learning, so larger rewards count no more than that. "
-                'To learn from them as they are, start a new run with: -p "%s = None"',
-                *(largest, np.sign(largest) * self._limit, setting),
-            )
-        return clipped
+        return rewards if self._limit is None else np.minimum(np.maximum(rewards, -self._limit), self._limit)
 
 
 class RewardsToNormalize(gym.Wrapper):

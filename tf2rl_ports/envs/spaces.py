@@ -138,6 +138,11 @@ class Spaces:
             advice = self._way_out(port, discrete, continuous, multiple)
             raise BadInput(f"{port} needs {wanted} actions, and this environment has {self.action}. {advice}")
 
+    def with_previous_action(self) -> "Spaces":
+        """Those of a policy that also takes the previous action, as Ape-X's origin does."""
+        both = Dict(observation=self.observation, previous_action=Discrete(self.action_size))
+        return Spaces(both, self.action)
+
     def carry(self, observation: Any) -> Any:
         """One of the environment's observations, as an agent sees it."""
         space = self.observation

@@ -13,6 +13,10 @@ from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
 
 
+class Stopped(Exception):
+    """Ends long work that cannot be saved, once a signal has come."""
+
+
 @dataclass
 class EvaluationSchedule:
     """One evaluation falls due each time that the step count passes a multiple of `interval`, and one at the end.

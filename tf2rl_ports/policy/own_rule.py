@@ -34,16 +34,23 @@ class OwnRulePolicy(Policy):
         self._agent.reset()
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
-        return self._agent.act(observation, self._if_stochastic(rng))
+        return self._agent.act(self._as_in_training(observation), self._if_stochastic(rng))
 
     def draw(self, observation: Any, rng: np.random.Generator) -> Any:
-        return own_action(self._agent, observation, self._if_stochastic(rng))
+        return own_action(self._agent, self._as_in_training(observation), self._if_stochastic(rng))
 
     def best_actions(self, observations: Any) -> tf.Tensor:
         raise BadInput(
             f"{type(self._agent).__name__} has its own `act` or `choose`, which is Python and cannot be exported. "
             "Write the rule in TensorFlow, in `policy_outputs`; or, if it only explores, name that method `explore`."
         )
+
+    def _as_in_training(self, observation: Any) -> Any:
+        """An actor tells its agent the previous action apart from the observation."""
+        if not getattr(self._agent, "takes_previous_action", False):
+            return observation
+        vars(self._agent)["previous_action"] = observation["previous_action"]
+        return observation["observation"]
 
     def _if_stochastic(self, rng: np.random.Generator | None) -> np.random.Generator | None:
         """A stochastic policy is evaluated by sampling. Given a generator, any other agent would explore."""

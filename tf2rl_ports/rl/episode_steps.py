@@ -1,13 +1,10 @@
 """The rows that an update learns from, and how they are joined and cut up."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from tf2rl_ports.rl.returns import discounted_returns
-from tf2rl_ports.rl.transitions import as_arrays
 
 
 class Steps(NamedTuple):
@@ -35,21 +32,3 @@ def chunks_of(batch: Steps, most_rows: int) -> Iterator[Steps]:
     count = -(-rows // most_rows)
     for first, end in itertools.pairwise(rows * number // count for number in range(count + 1)):
         yield type(batch)(*(np.asarray(column[first:end]) for column in batch))
-
-
-def steps_of_transitions(
-    batch: Any, values_of: Callable[[Any], np.ndarray], gae_lambda: float, value_target: str
-) -> Steps:
-    """An episode runs on while the discount is not zero and each row begins where the one before it ended."""
-    batch = as_arrays(batch)
-    values = values_of(batch.observation)
-    td_errors = batch.reward + batch.discount * values_of(batch.next_observation) - values
-    runs_on = [*map(np.array_equal, batch.next_observation[:-1], batch.observation[1:]), False]
-    discounts = batch.discount * runs_on
-    advantages = discounted_returns(td_errors, gae_lambda * discounts)
-    targets = {
-        "reward": batch.reward,
-        "return": values + discounted_returns(td_errors, discounts),
-        "lambda_return": values + advantages,
-    }
-    return Steps(batch.observation, batch.action, advantages, targets[value_target])

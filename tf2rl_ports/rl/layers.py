@@ -66,6 +66,13 @@ def flattened(features: keras.KerasTensor) -> keras.KerasTensor:
     return keras.layers.Flatten()(features) if len(features.shape) != 2 else features
 
 
+def dense_stack(features: keras.KerasTensor, widths: Sequence[int], name: str) -> keras.KerasTensor:
+    """ReLU layers, whose names count from `<name>1`."""
+    for number, units in enumerate(widths, start=1):
+        features = keras.layers.Dense(units, "relu", name=f"{name}{number}")(features)
+    return features
+
+
 def fan_in_uniform(fan_in: int) -> dict[str, keras.Initializer]:
     """Torch's initializers for a layer: kernel and bias uniform within 1 / sqrt(fan_in) of zero."""
     return uniform_within(1 / math.sqrt(fan_in))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import cv2
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import DTypeLike
 
 from tf2rl_ports.rl.layers import is_image
@@ -18,11 +19,11 @@ _FRAMES, _ENDS, _INDEX = "frames", "frame_ends", "_frame"
 class Packer:
     """A packed image is an object array with one `bytes` per channel. Other observations stay as they are."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
-        self._shape = shape
-        self.compresses = is_image(shape) and dtype == np.uint8
+    def __init__(self, space: Box) -> None:
+        self._shape = space.shape
+        self.compresses = is_image(space.shape) and space.dtype == np.uint8
         self.column: tuple[tuple[int, ...], DTypeLike] = (
-            (shape[-1:], object) if self.compresses else (shape, dtype)
+            (space.shape[-1:], object) if self.compresses else (space.shape, space.dtype.type)
         )
         """The shape and type of one packed observation."""
         self._latest: dict[bytes, bytes] = {}

@@ -9,7 +9,7 @@ import gymnasium as gym
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.agents.holdings import without_weights
 from tf2rl_ports.config import CommonSettings
-from tf2rl_ports.loops.base import EvaluationSchedule, Loop
+from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.policy.video import Video
@@ -27,10 +27,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=CommonSettings)
-
-
-class _Stopped(Exception):
-    pass
 
 
 class Trainer(Generic[S]):
@@ -135,7 +131,7 @@ class Trainer(Generic[S]):
         def play(episodes: int, seed: int, video: Video | None = None) -> Evaluation:
             def watch(env: gym.Env) -> None:
                 if not run.alive():
-                    raise _Stopped
+                    raise Stopped
                 if trains_on:
                     self.loop.supervise(run)
                 if video:
@@ -148,7 +144,7 @@ class Trainer(Generic[S]):
                 result = play(episodes, derived_seed(self.settings.seed, "evaluation", steps), video)
             result.agent_steps = int(steps)
             decisive = confirmed(run, result, play)
-        except _Stopped:
+        except Stopped:
             return None
         for task, part in (result.tasks or {"": result}).items():
             figures = (len(part.returns), part.mean_return, part.std_return, part.mean_length, part.cut_off)

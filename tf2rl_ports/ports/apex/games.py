@@ -1,7 +1,7 @@
 """Which game each actor plays, and the spaces that all of them share."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 
@@ -10,15 +10,6 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.ports.apex.settings import ApexSettings
-from tf2rl_ports.ports.apex.stages import SharedActions
-
-
-class Survey(NamedTuple):
-    spaces: Spaces
-    protocol: dict[str, Any]
-    """That of the first actor's game; and if there are several, each one's under "games"."""
-    example: Any
-    """An observation."""
 
 
 def game_of(settings: ApexSettings, index: int) -> str:
@@ -30,42 +21,43 @@ def first_actors(settings: ApexSettings) -> dict[str, int]:
     return {game: settings.env.index(game) for game in settings.env}
 
 
-def survey(settings: ApexSettings) -> Survey:
-    """Tries each game once, and refuses a set that one network cannot play."""
-    found: dict[str, Survey] = {}
+def survey(settings: ApexSettings) -> tuple[Spaces, dict[str, Any]]:
+    """Tries each game once, and refuses a set that one network cannot play.
+
+    The protocol is that of the first actor's game; and if there are several, it has each one's under "games".
+    """
+    spaces, protocols, first = dict[str, Spaces](), {}, settings.env[0]
     for game in first_actors(settings):
         with contextlib.closing(_bare_env(settings, game)) as env:
             check_api(env)
-            spaces = Spaces.of(env)
-            spaces.require("apex", discrete=True)
-            found[game] = Survey(spaces, protocol_of(env), env.reset(seed=0)[0])
-    first = found[settings.env[0]]
-    for game, other in found.items():
-        if difference := differences(first.spaces, other.spaces).get("observation"):
-            raise BadInput(f"One network cannot play both {settings.env[0]} and {game}: {difference}.")
-    sizes = {game: other.spaces.action_size for game, other in found.items()}
+            spaces[game], protocols[game] = Spaces.of(env), protocol_of(env)
+        spaces[game].require("apex", discrete=True)
+        if difference := differences(spaces[first], spaces[game]).get("observation"):
+            raise BadInput(f"One network cannot play both {first} and {game}: {difference}.")
+    sizes = {game: each.action_size for game, each in spaces.items()}
     for index in range(max(settings.num_actors, len(settings.env))):
         game = game_of(settings, index)
         if (available := _available(settings, index) or 0) > sizes[game]:
             raise BadInput(
                 f"apex.available_action is {available} for actor {index}; {game} has {sizes[game]} actions."
             )
-    if len(found) > 1:
-        games = {game: other.protocol for game, other in found.items()}
-        ids = ", ".join(protocol["id"] for protocol in games.values())
-        first = first._replace(protocol={**first.protocol, "id": ids, "games": games})
-    num_actions = settings.num_actions or max(sizes.values())
-    if _needs_sharing(settings, first.spaces, num_actions, 0):
-        return first._replace(spaces=Spaces(first.spaces.observation, gym.spaces.Discrete(num_actions)))
-    return first
+    protocol, num_actions = protocols[first], settings.num_actions or max(sizes.values())
+    if len(protocols) > 1:
+        ids = ", ".join(each["id"] for each in protocols.values())
+        protocol = {**protocol, "id": ids, "games": protocols}
+    if _needs_sharing(settings, spaces[first], num_actions, 0):
+        return Spaces(spaces[first].observation, gym.spaces.Discrete(num_actions)), protocol
+    return spaces[first], protocol
 
 
 def actors_env(settings: ApexSettings, index: int, num_actions: int, *, render: bool = False) -> gym.Env:
+    """It offers all the network's actions, and plays each modulo the number that its game has."""
     env = _bare_env(settings, game_of(settings, index), render)
     spaces = Spaces.of(env)
-    if _needs_sharing(settings, spaces, num_actions, index):
-        return SharedActions(env, num_actions, _available(settings, index) or spaces.action_size)
-    return env
+    if not _needs_sharing(settings, spaces, num_actions, index):
+        return env
+    available, offered = _available(settings, index) or spaces.action_size, gym.spaces.Discrete(num_actions)
+    return gym.wrappers.TransformAction(env, lambda action: spaces.to_env(action % available), offered)
 
 
 def _needs_sharing(settings: ApexSettings, spaces: Spaces, num_actions: int, index: int) -> bool:

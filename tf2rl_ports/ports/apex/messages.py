@@ -4,7 +4,7 @@ import json
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -55,23 +55,17 @@ class Welcome(NamedTuple):
 
 
 class Report(NamedTuple):
-    """A finished game. `ended_at` counts steps since the actor's previous delivery."""
+    """A finished game. `ended_at` counts steps since the actor's previous delivery. The rest are tags."""
 
     ended_at: int
     score: float
-    length: int
+    episode_step: int
     epsilon: float
     total_max_prob: float
     mean_greedy_q: float
 
     def tags(self) -> dict[str, float]:
-        return {
-            "data/score": self.score,
-            "data/episode_step": self.length,
-            "data/epsilon": self.epsilon,
-            "data/total_max_prob": self.total_max_prob,
-            "data/mean_greedy_q": self.mean_greedy_q,
-        }
+        return {f"data/{name}": value for name, value in self._asdict().items() if name != "ended_at"}
 
 
 class Delivery(NamedTuple):
@@ -81,8 +75,6 @@ class Delivery(NamedTuple):
     errors: np.ndarray | None
     steps: int
     reports: list[Report]
-    largest_reward: float = 0.0
-    """Of those steps, by size and before clipping."""
     returns: Sequence[float] = ()
     """The discounted return so far at each of those steps, if the learner normalises rewards."""
 
@@ -98,59 +90,6 @@ class Delivery(NamedTuple):
                 raise ValueError(f"{name} is {columns[name].dtype} {columns[name].shape}")
         reports = [Report(*values) for values in message["reports"]]
         return cls(**{**message, "transitions": Rows(**columns), "reports": reports})
-
-
-class Connection(Protocol):
-    """The learner, as an actor sees it."""
-
-    welcome: Welcome
-
-    def weights(self) -> np.ndarray | None:
-        """A `WeightVector`'s values, or None if they are unchanged."""
-
-    def push(self, delivery: Delivery) -> None: ...
-
-
-class Tally:
-    """An actor's count of steps and games, from which it fills in its deliveries."""
-
-    def __init__(self, games: int) -> None:
-        self.games, self.steps = games, 0
-        self.unsent_reports: list[Report] = []
-        self._unsent_steps, self._return = 0, 0.0
-        self._unsent_returns: list[float] = []
-        self._chosen_q_ever = self._greedy_q_in_game = self._largest_reward = 0.0
-
-    def count_step(self, q: np.ndarray, action: int, reward: float) -> None:
-        self.steps += 1
-        self._unsent_steps += 1
-        self._chosen_q_ever += float(q[action])
-        self._greedy_q_in_game += float(q.max())
-        if abs(reward) > abs(self._largest_reward):
-            self._largest_reward = reward
-
-    def count_return(self, reward: float, gamma: float, ended: bool) -> None:
-        self._unsent_returns.append(gamma * self._return + reward)
-        self._return = 0.0 if ended else self._unsent_returns[-1]
-
-    def count_game(self, score: float, length: int, epsilon: float) -> None:
-        # The origin never resets the first of these sums.
-        means = (self._chosen_q_ever / length, self._greedy_q_in_game / length)
-        self.unsent_reports.append(Report(self._unsent_steps, score, length, epsilon, *means))
-        self.games, self._greedy_q_in_game = self.games + 1, 0.0
-
-    def delivery(self, transitions: Rows, errors: np.ndarray | None) -> Delivery:
-        delivery = Delivery(
-            transitions,
-            errors,
-            self._unsent_steps,
-            self.unsent_reports,
-            self._largest_reward,
-            self._unsent_returns,
-        )
-        self._unsent_returns = []
-        self._unsent_steps, self.unsent_reports, self._largest_reward = 0, [], 0.0
-        return delivery
 
 
 class WeightVector:

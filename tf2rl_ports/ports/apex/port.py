@@ -1,4 +1,4 @@
-"""Ape-X behind the ports' contract."""
+"""Builds Ape-X's agent and learner from its settings, and starts a process in its role."""
 
 import contextlib
 import dataclasses
@@ -9,12 +9,13 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
+import keras
 import numpy as np
 
 from tf2rl_ports.agents.apex import ApeX
-from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
@@ -23,22 +24,22 @@ from tf2rl_ports.policy.several_games import SeveralGames
 from tf2rl_ports.ports.apex.cluster import roles
 from tf2rl_ports.ports.apex.cluster.actor_process import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
-from tf2rl_ports.ports.apex.games import Survey, actors_env, first_actors, survey
-from tf2rl_ports.ports.apex.networks import policy_of, q_network
+from tf2rl_ports.ports.apex.games import actors_env, first_actors, survey
+from tf2rl_ports.ports.apex.loop import Learner
+from tf2rl_ports.ports.apex.networks import q_network
 from tf2rl_ports.ports.apex.origins_config import read_origins_config
 from tf2rl_ports.ports.apex.settings import ApexSettings
-from tf2rl_ports.ports.apex.stages import ShowPreviousAction, with_previous_action, without_previous_action
-from tf2rl_ports.ports.apex.trainer import ApexTrainer
+from tf2rl_ports.ports.apex.stages import ShowPreviousAction
 from tf2rl_ports.ports.apex.transitions import column_types
-from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.folder import RunSummary
-from tf2rl_ports.training.contract import Plan, Port, build_agent
+from tf2rl_ports.training.contract import Plan
+from tf2rl_ports.training.environment import network_spaces
+from tf2rl_ports.training.gym_port import GymPort
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
-from tf2rl_ports.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -48,77 +49,43 @@ _PRIORITY_BYTES = 9
 _FRAME_GROWTH = 2
 
 
-class ApexPort(Port[ApexSettings]):
-    settings_type = ApexSettings
-    takes_roles = True
+class ApexPort(GymPort[ApexSettings]):
+    settings_type, agent_type, takes_roles = ApexSettings, ApeX, True
     _endpoint: roles.Endpoint | None = None
 
-    def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
-        settings = job.config.settings
-        role = roles.role_of(roles.Role(job.job_name, job.task, job.learner), os.environ)
-        if role is None:
-            memory.require(settings.num_actors * _ACTOR_BYTES, f"{settings.num_actors} actors", "--workers")
-            return train_here(job)
-        host = f"[{settings.server_ip}]" if ":" in settings.server_ip else settings.server_ip
-        address = roles.resolved(role.learner or f"{host}:{settings.server_port}")
-        endpoint = roles.endpoint_at(address, os.environ)
-        if role.job_name == "actor":
-            index = role.task or 0
-            act(job.config, index, LearnerClient(job.config, index, endpoint))
-            return None
-        roles.checked_free(address)
-        self._endpoint = endpoint
-        if role.num_actors not in (None, settings.num_actors):
-            logger.info("The cluster's size sets apex.num_actors to %d.", role.num_actors)
-            config = job.config.with_settings(num_actors=role.num_actors)
-            job = dataclasses.replace(job, config=config)
-        return train_here(job)
+    def network(self, settings: ApexSettings, spaces: Spaces) -> keras.Model:
+        return q_network(settings, network_spaces(spaces))
 
-    def read_origins_config(self, path: Path) -> list[Binding]:
-        return read_origins_config(path)
+    def create_agent(
+        self, settings: ApexSettings, spaces: Spaces, model: keras.Model, make: Callable[..., ApeX]
+    ) -> ApeX:
+        agent = make(
+            model,
+            build_optimizer(settings.optimizer, model),
+            target=self.network(settings, spaces),
+            target_period=settings.target_period,
+            epsilon=settings.exploration(0, settings.num_actors, 0),
+            eval_epsilon=settings.eval_epsilon,
+            learning_rate=settings.start_learning_rate,
+            clip=functools.partial(clip_by_global_norm, limit=settings.gradient_clip_norm),
+            spaces=network_spaces(spaces),
+        )
+        agent.reset_targets()
+        return agent
+
+    def make_loop(self, settings: ApexSettings, plan: Plan, agent: ApeX) -> Learner:
+        return Learner(settings, plan, agent, self._endpoint)
 
     def make_env(self, settings: ApexSettings, *, render: bool = False) -> gym.Env:
-        return _policys_env(settings, 0, survey(settings).spaces.action_size, render)
+        return _policys_env(settings, 0, survey(settings)[0].action_size, render)
 
     def plan(self, settings: ApexSettings) -> Plan:
-        found = survey(settings)
-        spaces = (
-            found.spaces if settings.previous_action_units is None else with_previous_action(found.spaces)
-        )
-        replay_bytes = settings.replay_capacity * _row_bytes(settings, found)
-        return Plan(spaces, found.protocol, settings.total_steps, replay_bytes, "replay_capacity")
-
-    def policy(self, settings: ApexSettings, spaces: Spaces) -> Policy:
-        return policy_of(q_network(settings, spaces), settings, spaces)
-
-    def spaces_for(self, settings: ApexSettings, env: gym.Env) -> Spaces:
-        spaces = super().spaces_for(settings, env)
-        spaces.require("apex", discrete=True)
-        return spaces
-
-    def make_agent(self, settings: ApexSettings, spaces: Spaces, devices: Devices) -> ApeX:
-        with devices.scope():
-            model, target = q_network(settings, spaces), q_network(settings, spaces)
-            weights.blend_into(target, model)
-            return build_agent(
-                ApeX,
-                settings,
-                model,
-                build_optimizer(settings.optimizer, model),
-                target=target,
-                target_period=settings.target_period,
-                epsilon=settings.exploration(0, settings.num_actors, 0),
-                learning_rate=settings.start_learning_rate,
-                clip=functools.partial(clip_by_global_norm, limit=settings.gradient_clip_norm),
-                spaces=without_previous_action(spaces),
-                devices=devices,
-            )
-
-    def trainer(self, settings: ApexSettings, plan: Plan, devices: Devices) -> Trainer[ApexSettings]:
-        devices.require_rows(settings.batch_size, "apex.batch_size")
-        return ApexTrainer(
-            self, settings, plan, self.make_agent(settings, plan.spaces, devices), self._endpoint
-        )
+        spaces, protocol = survey(settings)
+        replay_bytes = settings.replay_capacity * _row_bytes(settings, spaces, protocol)
+        if settings.previous_action_units is not None:
+            spaces = spaces.with_previous_action()
+        batch = settings.batch_size, "apex.batch_size"
+        return Plan(spaces, protocol, settings.total_steps, replay_bytes, "replay_capacity", batch=batch)
 
     def evaluate(
         self, settings: ApexSettings, policy: Policy, episodes: int, seed: int, watch: Watch, render: bool
@@ -130,23 +97,43 @@ class ApexPort(Port[ApexSettings]):
                 by_game[game] = play_games(env, policy, episodes, seed, settings.eval_max_steps, watch)
         return SeveralGames.of(by_game)
 
+    def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
+        settings = job.config.settings
+        role = roles.role_of(roles.Role(job.job_name, job.task, job.learner), os.environ)
+        if role is None:
+            memory.require(settings.num_actors * _ACTOR_BYTES, f"{settings.num_actors} actors", "--workers")
+            return train_here(job)
+        address = roles.resolved(role.learner or str(roles.Address(settings.server_ip, settings.server_port)))
+        self._endpoint = roles.endpoint_at(address, os.environ)
+        if role.job_name == "actor":
+            act(LearnerClient(job.config, role.task or 0, self._endpoint))
+            return None
+        roles.checked_free(address)
+        if role.num_actors not in (None, settings.num_actors):
+            logger.info("The cluster's size sets apex.num_actors to %d.", role.num_actors)
+            job = dataclasses.replace(job, config=job.config.with_settings(num_actors=role.num_actors))
+        return train_here(job)
+
+    def read_origins_config(self, path: Path) -> list[Binding]:
+        return read_origins_config(path)
+
 
 def _policys_env(settings: ApexSettings, index: int, num_actions: int, render: bool) -> gym.Env:
     env = actors_env(settings, index, num_actions, render=render)
     return env if settings.previous_action_units is None else ShowPreviousAction(env)
 
 
-def _row_bytes(settings: ApexSettings, found: Survey) -> int:
+def _row_bytes(settings: ApexSettings, spaces: Spaces, protocol: dict[str, Any]) -> int:
     """For images an estimate, since it depends on how well they compress."""
-    space = found.spaces.observation
-    packer = Packer(space.shape, space.dtype)
+    packer = Packer(spaces.observation)
     types = column_types(packer).values()
     fixed = _PRIORITY_BYTES + sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
     if not packer.compresses:
         return fixed
-    frames = packer.pack(np.asarray(found.example, space.dtype))
+    with contextlib.closing(actors_env(settings, 0, spaces.action_size)) as env:
+        frames = packer.pack(np.asarray(env.reset(seed=0)[0], spaces.observation.dtype))
     # Consecutive transitions share their frames. Only Atari's stacks are known to add just one a step.
-    new_per_step = 1 if "emulator" in found.protocol else len(frames)
+    new_per_step = 1 if "emulator" in protocol else len(frames)
     consecutive = settings.sender(settings.trajectory, None).steps_per_batch
     per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
     return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))

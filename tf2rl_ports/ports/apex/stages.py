@@ -102,25 +102,13 @@ class LifePenalty(gym.Wrapper):
         return observation, self._reward if changed else reward, terminated, truncated, info
 
 
-class SharedActions(gym.ActionWrapper):
-    """Offers all the network's actions, and sends each modulo the number that this game has."""
-
-    def __init__(self, env: gym.Env, num_actions: int, available: int) -> None:
-        super().__init__(env)
-        self.action_space = gym.spaces.Discrete(num_actions)
-        self._inner, self._available = Spaces.of(env), available
-
-    def action(self, action: int) -> int:
-        return self._inner.to_env(action % self._available)
-
-
 class ShowPreviousAction(gym.Wrapper):
     """For evaluation: makes one dict of the two inputs that the origin's network takes."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._spaces = Spaces.of(env)
-        self.observation_space = with_previous_action(self._spaces).observation
+        self.observation_space = self._spaces.with_previous_action().observation
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -130,14 +118,3 @@ class ShowPreviousAction(gym.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         shown = {"observation": observation, "previous_action": action - self._spaces.action_scaling[0]}
         return shown, reward, terminated, truncated, info
-
-
-def with_previous_action(spaces: Spaces) -> Spaces:
-    previous_action = gym.spaces.Discrete(spaces.action_size)
-    both = gym.spaces.Dict(observation=spaces.observation, previous_action=previous_action)
-    return Spaces(both, spaces.action)
-
-
-def without_previous_action(spaces: Spaces) -> Spaces:
-    shown = spaces.observation
-    return Spaces(shown["observation"], spaces.action) if isinstance(shown, gym.spaces.Dict) else spaces

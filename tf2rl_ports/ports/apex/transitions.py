@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     last_action: np.ndarray
     """The action that led to `next_state`."""
 
-    def batch(self, packer: Packer, importance: np.ndarray | None = None) -> WeightedTransitions:
+    def batch(self, packer: Packer, importance: np.ndarray) -> WeightedTransitions:
         state, next_state = packer.unpack(self.state, self.next_state)
         return WeightedTransitions(
             {"observation": state, "previous_action": self.previous_action},
@@ -53,7 +53,7 @@ class Rows(NamedTuple):
             self.reward,
             {"observation": next_state, "previous_action": self.last_action},
             self.discount,
-            np.ones(len(state), np.float32) if importance is None else importance,
+            importance,
         )
 
 
@@ -81,13 +81,13 @@ class NStepWindows:
         return complete
 
 
-def fold(windows: Sequence[Window], gamma: float, reward_clipping: str | None) -> Rows:
+def fold(windows: Sequence[Window], gamma: float, clips_rewards: bool) -> Rows:
     """Rewards are clipped one by one, before they are summed."""
     lengths = np.array([len(window) for window in windows])
     rewards = np.zeros((len(windows), lengths.max()))
     used = np.arange(lengths.max()) < lengths[:, None]
     rewards[used] = [step.reward for window in windows for step in window]
-    if reward_clipping == "abs_one":
+    if clips_rewards:
         rewards = rewards.clip(-1.0, 1.0)
     first = Step(*zip(*(window[0] for window in windows), strict=True))
     last = Step(*zip(*(window[-1] for window in windows), strict=True))

@@ -1,30 +1,45 @@
 """The epochs: every rank plays its share of the episodes, then rank 0 gathers them, updates and broadcasts."""
 
+import collections
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
-from tf2rl_ports.envs.player import Player
+from tf2rl_ports.compute.numpy_network import NumpyNetwork
+from tf2rl_ports.envs.player import Game, Player
 from tf2rl_ports.envs.rewards import RewardNormalizer
-from tf2rl_ports.loops.base import EvaluationSchedule
+from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.own_rule import own_action
-from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.ports.mpi_pg.mpi import ranks
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
-from tf2rl_ports.ports.mpi_pg.tags import Episode, EpochLog
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.episode_steps import Steps, joined
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.rl.transitions import AgentActions
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
-from tf2rl_ports.training.contract import Port
-from tf2rl_ports.training.trainer import Trainer
+
+_TAGS = {"loss": "train/policy_loss", "value_loss": "train/value_loss", "entropy": "train/entropy"}
+
+
+class PlayedEpisode(NamedTuple):
+    """What a rank sends for each of its environments."""
+
+    env_index: int
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    values: np.ndarray
+    bootstrap: float
+    games: list[Game]
+    next_start: State
+    """The environment, ready for the next epoch."""
 
 
 class Sampler:
@@ -33,21 +48,27 @@ class Sampler:
     def __init__(
         self, settings: MpiPgSettings, rank: int, make_env: Callable[[], gym.Env], agent: PolicyGradient
     ) -> None:
-        self._settings, self._rank, self._make_env, self._agent = settings, rank, make_env, agent
+        self._settings, self._rank, self._make_env, self.agent = settings, rank, make_env, agent
         self._players: dict[int, Player] = {}
+        is_stock = settings.execution == "fast" and not agent.overrides("one_step", "forward")
+        suits = is_stock and agent.use_xla and not agent.devices.on_gpu
+        self._numpy_network = NumpyNetwork.of(agent.model) if suits else None
 
-    def open(self, starts: Mapping[int, State], each_env: Callable[[], None]) -> None:
+    def open(self, starts: Mapping[str, State], each_env: Callable[[], None]) -> None:
         """Builds the environments. `starts` has the `next_start` of those that have played before."""
         for index in self._settings.envs_of(self._rank):
             self._players[index] = Player(self._make_env(), derived_seed(self._settings.seed, "env", index))
-            if index in starts:
-                self._players[index].restore(starts[index])
+            if str(index) in starts:
+                self._players[index].restore(starts[str(index)])
             each_env()
 
-    def play(self, epoch: int, each_step: Callable[[], None]) -> list[Episode]:
+    def play(self, epoch: int, each_step: Callable[[], None]) -> list[PlayedEpisode]:
         """One episode in each environment, side by side."""
-        agent, seed, players = self._agent, self._settings.seed, self._players
+        agent, seed, players = self.agent, self._settings.seed, self._players
         agent.reset()
+        if self._numpy_network:
+            self._numpy_network.read_weights()
+        agent.numpy_network = self._numpy_network
         rng, own_rngs = stream(seed, "actions", epoch), None
         if agent.overrides("act", "choose", "explore"):
             own_rngs = {index: stream(seed, "actions", epoch, index) for index in players}
@@ -57,7 +78,7 @@ class Sampler:
         episodes = []
         while indices := list(playing):
             observations = [players[index].observation for index in indices]
-            logits[indices], values = agent.logits_and_values(observations)
+            logits[indices], values, _ = agent.forward(np.array(observations), agent.memory)
             drawn = agent.distribution.sample(logits, rng).tolist()
             for index, observation, value in zip(indices, observations, values.tolist(), strict=True):
                 action = own_action(agent, observation, own_rngs[index]) if own_rngs else drawn[index]
@@ -66,124 +87,107 @@ class Sampler:
                 if terminated or truncated:
                     episodes.append(self._finish(index, playing.pop(index), terminated))
                 each_step()
+        agent.numpy_network = None
         return episodes
-
-    def _finish(self, index: int, rows: list[tuple], terminated: bool) -> Episode:
-        player, bootstrap = self._players[index], 0.0
-        if not (terminated or self._settings.timeout_is_terminal):
-            _, (bootstrap,) = self._agent.logits_and_values([player.observation])
-        observations, actions, rewards, values = zip(*rows, strict=True)
-        steps = self._agent.steps_of(observations, actions, rewards, values, bootstrap)
-        return Episode(index, steps, player.reset(), player.state(), (rewards, values, bootstrap))
 
     def close(self) -> None:
         for player in self._players.values():
             player.close()
 
+    def _finish(self, index: int, rows: list[tuple], terminated: bool) -> PlayedEpisode:
+        player, bootstrap = self._players[index], 0.0
+        if not (terminated or self._settings.timeout_is_terminal):
+            (bootstrap,) = self.agent.forward(player.observation[None], self.agent.memory)[1]
+        observations, actions, rewards, values = map(np.array, zip(*rows, strict=True))
+        games = player.reset()
+        return PlayedEpisode(index, observations, actions, rewards, values, bootstrap, games, player.state())
 
-class EpochLoop(Trainer[MpiPgSettings]):
-    """Rank 0. Its state changes only once an epoch is whole, so a signal simply drops the one under way."""
 
-    _sampler: Sampler
-    _others: ranks.Others
-    _normalizer: RewardNormalizer | None
-    _log: EpochLog
+class EpochLoop(Loop):
+    """Rank 0. Its state changes only once an epoch is complete, so a signal simply drops the one under way."""
+
     agent: PolicyGradient
+    saved = ("starts", "latest_scores", "reward_normalizer")
 
-    def train(self, run: Run) -> None:
-        check = self.agent.between_chunks = functools.partial(self._check, run)
-        self.agent.updates = run.updates
-        with contextlib.suppress(_Stopped):
-            self._others.broadcast(self._starts, check)
-            self._sampler.open(self._starts, check)
-            self.evaluate_if_due(run)
-            while (self.settings.steps or run.updates < self.settings.epochs) and run.proceed():
-                self.epoch(run, check)
-                self.evaluate_if_due(run)
+    def __init__(
+        self,
+        settings: MpiPgSettings,
+        sampler: Sampler,
+        others: ranks.Others,
+        reward_normalizer: RewardNormalizer | None,
+    ) -> None:
+        episodes = settings.num_eval_episodes
+        super().__init__(sampler.agent, EvaluationSchedule(settings.eval_interval, episodes, episodes))
+        self.settings, self._sampler, self._others = settings, sampler, others
+        self.reward_normalizer, self.starts = reward_normalizer, dict[str, State]()
+        self.latest_scores: collections.deque[float] = collections.deque(maxlen=settings.episodes_per_epoch)
 
-    def epoch(self, run: Run, check: Callable[[], None]) -> None:
+    def advance(self, run: Run) -> None:
+        """One epoch."""
         epoch, variables = run.updates + 1, self.agent.holdings.acting_variables()
-        values, normalizer = weights.values_of(variables), copy.copy(self._normalizer)
+        check = functools.partial(self._check, run)
+        values, normalizer = weights.values_of(variables), copy.copy(self.reward_normalizer)
         try:
             self._others.broadcast((epoch, values), check)
             episodes = self._sampler.play(epoch, check) + self._others.gather(check)
             episodes.sort(key=lambda episode: episode.env_index)
-            steps = (
-                self._normalized(episodes, normalizer) if normalizer else [each.steps for each in episodes]
-            )
-            batch = joined(steps)
-            metrics = self.agent.update(batch._replace(action=batch.action.view(AgentActions)))
-        except _Stopped:
+            metrics = self.agent.update(self._batch_of(episodes, normalizer))
+        except Stopped:
             weights.restore(variables, values)  # Earlier chunks have moved any batch statistics.
-            raise
-        run.updates, self._normalizer = epoch, normalizer
-        self._starts |= {episode.env_index: episode.next_start for episode in episodes}
-        self._log.record(run, episodes, metrics)
+            return
+        run.updates, self.reward_normalizer = epoch, normalizer
+        self.starts |= {str(episode.env_index): episode.next_start for episode in episodes}
+        self._record(run, episodes, metrics)
 
-    def _normalized(self, episodes: list[Episode], normalizer: RewardNormalizer) -> list[Steps]:
-        """The whole epoch's rewards get one scale, which already counts them."""
-        for episode in episodes:
-            normalizer.include_episode(episode.outcomes[0])
-        return [
-            self.agent.steps_of(*steps[:2], normalizer.scaled(np.array(rewards)), values, bootstrap)
-            for _, steps, _, _, (rewards, values, bootstrap) in episodes
-        ]
+    @contextlib.contextmanager
+    def running(self, run: Run) -> Iterator[None]:
+        check = functools.partial(self._check, run)
+        self.agent.updates, self.agent.between_chunks = run.updates, check
+        with contextlib.suppress(Stopped):
+            self._others.broadcast(self.starts, check)
+            self._sampler.open(self.starts, check)
+        yield
 
-    def __init__(
-        self,
-        port: Port[MpiPgSettings],
-        settings: MpiPgSettings,
-        agent: PolicyGradient,
-        policy: Policy,
-        normalizer: RewardNormalizer | None = None,
-        others: ranks.Others | None = None,
-    ) -> None:
-        super().__init__(port, settings)
-        self._normalizer = normalizer
-        self.agent, self.policy, self._log = agent, policy, EpochLog(settings)
-        episodes = settings.num_eval_episodes
-        self.schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes)
-        self._sampler = Sampler(settings, 0, lambda: port.make_env(settings), agent)
-        self._others = others or ranks.Others([], settings.stall_seconds)
-        self._starts: dict[int, State] = {}
-
-    def state(self) -> State:
-        agent = self.agent_state("optimizer")
-        return {
-            "optimizer": agent.pop("optimizer"),
-            "starts": {str(index): start for index, start in sorted(self._starts.items())},
-            "latest_scores": list(self._log.latest_scores),
-            **agent,
-            "evaluated_at": self.schedule.last_eval_step,
-            **({"reward_normalizer": self._normalizer.state()} if self._normalizer else {}),
-        }
-
-    def restore(self, state: State) -> None:
-        self.restore_agent(state, "optimizer")
-        if self._normalizer:
-            self._normalizer.restore(state["reward_normalizer"])
-        self._starts = {int(index): start for index, start in state["starts"].items()}
-        self._log.latest_scores.extend(state["latest_scores"])
-        self.schedule.done(state.get("evaluated_at", 0))
+    def is_finished(self, run: Run) -> bool:
+        return run.updates >= self.settings.epochs
 
     def close(self) -> None:
         self._sampler.close()
 
+    def _batch_of(self, episodes: list[PlayedEpisode], normalizer: RewardNormalizer | None) -> Steps:
+        """If rewards are normalised, the whole epoch's get one scale, which already counts them."""
+        if normalizer:
+            for episode in episodes:
+                normalizer.include_episode(episode.rewards)
+            episodes = [episode._replace(rewards=normalizer.scaled(episode.rewards)) for episode in episodes]
+        batch = joined([self.agent.steps_of(*episode[1:6]) for episode in episodes])
+        return batch._replace(action=batch.action.view(AgentActions))
+
+    def _record(self, run: Run, episodes: list[PlayedEpisode], metrics: dict[str, float]) -> None:
+        """Counts the steps, and writes the logs. A subclass's further metrics keep their names."""
+        for episode in episodes:
+            run.agent_steps += len(episode.actions)
+            for game in episode.games:
+                run.record_game(game, worker=episode.env_index % self.settings.workers)
+                self.latest_scores.append(game.score)
+        score = float(np.mean(self.latest_scores)) if self.latest_scores else np.nan
+        run.log({"train/avg_reward": score} | {_TAGS.get(name, name): mean for name, mean in metrics.items()})
+        log = run.logs.file("training.log")
+        if run.updates % self.settings.report_interval == 0:
+            log.line(f"Epoch: {run.updates}, Avg Reward: {score}")
+
     def _check(self, run: Run) -> None:
+        """Raises on a signal, or on another rank's error."""
         if not run.alive():
-            raise _Stopped
+            raise Stopped
         self._others.check()
 
 
-class _Stopped(Exception):
-    pass
-
-
-def play_for(leader: ranks.Leader, sampler: Sampler, agent: PolicyGradient) -> None:
+def play_for(leader: ranks.Leader, sampler: Sampler) -> None:
     """The loop of every other rank. In place of any message, None says that the run is over."""
     if (starts := leader.receive()) is not None:
         sampler.open(starts, leader.pulse)
         for epoch, values in iter(leader.receive, None):
-            weights.restore(agent.holdings.acting_variables(), values)
-            agent.updates = epoch - 1
+            weights.restore(sampler.agent.holdings.acting_variables(), values)
+            sampler.agent.updates = epoch - 1
             leader.send(sampler.play(epoch, leader.pulse))

@@ -20,7 +20,8 @@ def policy_value_network(settings: MpiPgSettings, spaces: Spaces) -> keras.Model
         policy, value = (_conv_head(trunk, head, settings.head_units) for head in ("policy", "value"))
     else:
         trunk = keras.layers.Dense(settings.hidden_units, "relu", name="trunk")(scaled)
-        policy, value = _dense_head(trunk, "policy"), _dense_head(trunk, "value")
+        widths = [settings.hidden_units] * 2
+        policy, value = (layers.dense_stack(trunk, widths, f"{head}_fc") for head in ("policy", "value"))
     outputs = [
         keras.layers.Dense(spaces.action_size, name="policy_out")(policy),
         keras.layers.Dense(1, name="value_out")(value),
@@ -40,9 +41,3 @@ def _conv_head(trunk: keras.KerasTensor, head: str, units: int | None) -> keras.
     if units:
         return keras.layers.Dense(units, "relu", name=f"{head}_fc")(layers.flattened(features))
     return layers.flattened(keras.layers.MaxPool2D(2)(features))
-
-
-def _dense_head(features: keras.KerasTensor, head: str) -> keras.KerasTensor:
-    for number in (1, 2):
-        features = keras.layers.Dense(features.shape[-1], "relu", name=f"{head}_fc{number}")(features)
-    return features

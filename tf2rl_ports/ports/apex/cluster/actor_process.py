@@ -9,20 +9,20 @@ from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.threads import Threads
+from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Endpoint
-from tf2rl_ports.ports.apex.fast import actor_type
 from tf2rl_ports.ports.apex.games import actors_env, survey
 from tf2rl_ports.training.registry import port_of
 
 logger = logging.getLogger(__name__)
 
 
-def act(config: Config, index: int, client: LearnerClient) -> None:
+def act(client: LearnerClient) -> None:
     """Returns when the learner ends the run."""
-    settings = config.settings
-    spaces = survey(settings).spaces
-    agent = port_of(config).make_agent(settings, spaces, Devices())
+    settings, index = client.config.settings, client.index
+    spaces, _ = survey(settings)
+    agent = port_of(client.config).make_agent(settings, spaces, Devices())
     assert isinstance(agent, ApeX)
     # Compiled now, so that the first step does not look like a hang.
     agent.outputs(np.zeros(spaces.observation.shape, spaces.observation.dtype))
@@ -34,7 +34,7 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
         client.join()
         logger.info("Actor %d has joined the learner.", index)
         with client.reporting_errors():
-            actor = actor_type(agent)(settings, index, envs, agent, client)
+            actor = Actor(settings, index, envs, agent, client)
 
         def cycle() -> bool:
             if not client.held_up():
@@ -53,13 +53,11 @@ def act(config: Config, index: int, client: LearnerClient) -> None:
 
 def act_as_child(index: int, packed_config: str, port: int, token: str) -> int:
     """Returns the exit code. The learner shows any error but its own refusal."""
-    config = Config.unpack(packed_config)
-    client = LearnerClient(
-        config, index, Endpoint(ANY_LOOPBACK_PORT._replace(port=port), token), patient=True
-    )
+    config, address = Config.unpack(packed_config), ANY_LOOPBACK_PORT._replace(port=port)
+    client = LearnerClient(config, index, Endpoint(address, token), patient=True)
     try:
         with client.reporting_errors(), config.in_gin():
-            act(config, index, client)
+            act(client)
     except Refused:
         raise
     except Exception:

@@ -42,7 +42,7 @@ class LearnerClient:
     welcome: Welcome
 
     def __init__(self, config: Config, index: int, endpoint: Endpoint, *, patient: bool = False) -> None:
-        self._config, self._index, self._endpoint, self._patient = config, index, endpoint, patient
+        self.config, self.index, self._endpoint, self._patient = config, index, endpoint, patient
         self._connection: Client | None = None
         self._session, self._lock = secrets.token_hex(8), threading.RLock()
         self._answered_at, self._batches, self._wait = time.monotonic(), 0, 0.0
@@ -50,10 +50,11 @@ class LearnerClient:
         self.joined = False
 
     def join(self) -> None:
-        reply = self._ask("join", version=tf2rl_ports.__version__, bindings=self._config.fixed_bindings())
+        reply = self._ask("join", version=tf2rl_ports.__version__, bindings=self.config.fixed_bindings())
         self.welcome, self.joined, self._weights_version = Welcome(*reply["welcome"]), True, None
 
     def weights(self) -> np.ndarray | None:
+        """A `WeightVector`'s values, or None if they are unchanged."""
         pieces: list[np.ndarray] = []
         while reply := self._ask("weights", have=self._weights_version, start=sum(map(len, pieces))):
             pieces = [*pieces, reply["piece"]] if reply["start"] else [reply["piece"]]
@@ -76,7 +77,7 @@ class LearnerClient:
 
     def keep_alive(self) -> None:
         """From another thread: keeps in touch while the actor is busy with slow steps."""
-        interval = min(_HEARTBEAT_SECONDS, self._config.settings.lost_seconds / 10)
+        interval = min(_HEARTBEAT_SECONDS, self.config.settings.lost_seconds / 10)
         # While the actor waits for the learner, so does its watcher, which would otherwise count a hang.
         with self._lock:
             if self._connection and time.monotonic() - self._answered_at > interval:
@@ -95,16 +96,16 @@ class LearnerClient:
             raise
 
     def _ask(self, kind: str, **fields: object) -> Message:
-        request = encode({"kind": kind, "task": self._index, "session": self._session, **fields})
+        request = encode({"kind": kind, "task": self.index, "session": self._session, **fields})
         if len(request) > MAX_REQUEST_BYTES:
             raise RunFailure(f"A batch takes more than {MAX_REQUEST_BYTES >> 20} MiB. Lower apex.trajectory.")
         with self._lock:
             while "unknown_actor" in (reply := self._ask_with_retries(request)):
-                logger.info("The learner has restarted. Actor %d joins it again.", self._index)
+                logger.info("The learner has restarted. Actor %d joins it again.", self.index)
                 self.join()
         if "refused" in reply:
             raise Refused(
-                f"The learner at {self._endpoint.address} refuses actor {self._index}: {reply['refused']}"
+                f"The learner at {self._endpoint.address} refuses actor {self.index}: {reply['refused']}"
             )
         if "ended" in reply:
             raise LearnerGone(f"The learner stopped: {reply['ended']}") if reply["ended"] else RunEnded()
@@ -112,7 +113,7 @@ class LearnerClient:
 
     def _ask_with_retries(self, request: bytes) -> Message:
         setting = "lost_seconds" if self.joined else "join_seconds"
-        patience, address = getattr(self._config.settings, setting), self._endpoint.address
+        patience, address = getattr(self.config.settings, setting), self._endpoint.address
         # Several calls fit into the patience, so that one which a suspension outlasts is made again.
         call_seconds = min(patience / 4, _CALL_SECONDS)
         watchdog, failures, rejections = Watchdog(longest_gap=call_seconds + _RETRY_SECONDS), 0, 0
@@ -127,14 +128,14 @@ class LearnerClient:
                         "refused": f"its {TOKEN_VARIABLE} differs from the learner's, or this is no learner's port."
                     }
                 if not failures:
-                    logger.info("Actor %d is waiting for the learner at %s.", self._index, address)
+                    logger.info("Actor %d is waiting for the learner at %s.", self.index, address)
                 failures += 1
                 time.sleep(_RETRY_SECONDS)
                 continue
             if failures:
-                logger.info("Actor %d has reached the learner.", self._index)
+                logger.info("Actor %d has reached the learner.", self.index)
             self._answered_at = time.monotonic()
             return reply
         raise LearnerGone(
-            f"Actor {self._index} had no answer from the learner at {address} for {patience:g} s (apex.{setting})."
+            f"Actor {self.index} had no answer from the learner at {address} for {patience:g} s (apex.{setting})."
         )

@@ -9,20 +9,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import Any, Protocol
+from typing import Any
 
 from tf2rl_ports.errors import BadInput, RunFailure, exit_code_of, import_extra
 from tf2rl_ports.parallel.processes import end_all, how_it_ended
 from tf2rl_ports.parallel.streams import settle_streams
 from tf2rl_ports.ports.mpi_pg.mpi.launcher import Place
-
-
-class Link(Protocol):
-    def send(self, message: tuple) -> Callable[[], bool]:
-        """Returns a function that says whether the message has left. Call that until it has."""
-
-    def receive(self) -> tuple | None:
-        """The next message, if it has arrived."""
 
 
 class MpiLink:
@@ -31,9 +23,11 @@ class MpiLink:
         self._request: Any = None
 
     def send(self, message: tuple) -> Callable[[], bool]:
+        """Returns a function that says whether the message has left. Call that until it has."""
         return self._comm.isend(message, self._peer).Test
 
     def receive(self) -> tuple | None:
+        """The next message, if it has arrived."""
         if self._request is None:
             if not (announced := self._comm.improbe(self._peer)):
                 return None
@@ -73,6 +67,9 @@ class PipeLink:
         end_all([self._process] if self._process else [])
         self._sender.shutdown(wait=False)
         self._connection.close()
+
+
+Link = MpiLink | PipeLink
 
 
 def join(place: Place) -> Any:

@@ -83,7 +83,6 @@ def follow(link: links.Link, rank: int) -> None:
             port, settings = port_of(config), config.settings
             agent = port.make_agent(settings, port.probe(settings)[0], Devices())
             assert isinstance(agent, PolicyGradient)
-            with contextlib.closing(
-                Sampler(settings, rank, lambda: port.make_env(settings), agent)
-            ) as sampler:
-                play_for(leader, sampler, agent)
+            sampler = Sampler(settings, rank, lambda: port.make_env(settings), agent)
+            with contextlib.closing(sampler):
+                play_for(leader, sampler)
