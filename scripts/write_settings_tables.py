@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from tf2rl_ports.config import CommonSettings
-from tf2rl_ports.config.env_settings import EnvSettings
-from tf2rl_ports.config.meanings import field_meanings, parameter_meanings
+from tf2rl_ports.config import CommonSettings, EnvSettings
 from tf2rl_ports.config.parts import bindable_parameters
+from tf2rl_ports.config.resolved import default_of
 from tf2rl_ports.config.statements import gin_text
 from tf2rl_ports.training.registry import PORTS, get_port
+from tf2rl_ports.training.show import field_meanings, parameter_meanings
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLE = re.compile(r"<!-- settings: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -27,11 +27,10 @@ def rows_of(settings_type: type) -> Iterator[Row]:
     meanings, listed = field_meanings(settings_type), set()
     hints = typing.get_type_hints(settings_type)
     for field in dataclasses.fields(settings_type):
-        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         options = field.metadata.get("options", {})
         values = [f"@{name}" for name in options] or literals(hints[field.name])
         name = f"`{field.name}`{'*' * bool(field.metadata.get('free'))}"
-        yield name, code([gin_text(default)]), meanings.get(field.name, ""), code(values)
+        yield name, code([gin_text(default_of(field))]), meanings.get(field.name, ""), code(values)
         for part, function in options.items():
             if function not in listed:
                 listed.add(function)

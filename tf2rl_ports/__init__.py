@@ -37,8 +37,7 @@ if TYPE_CHECKING:
     from tf2rl_ports.training.callbacks import Callback
     from tf2rl_ports.training.contract import Plan, Port
     from tf2rl_ports.training.gym_port import OffPolicyPort, OnPolicyPort
-    from tf2rl_ports.training.launch import train
-    from tf2rl_ports.training.standalone import make_agent
+    from tf2rl_ports.training.launch import make_agent, train
     from tf2rl_ports.training.trainer import Trainer
 
 __version__ = "0.3.0"
@@ -50,7 +49,7 @@ _HOMES = {
     "evaluate": "trained.evaluate",
     "export": "trained.export",
     "import_checkpoint": "trained.import_checkpoint",
-    "make_agent": "training.standalone",
+    "make_agent": "training.launch",
     "reproduce": "experiments.reproduction",
     "Report": "report.document",
     "status": "report.statuses",

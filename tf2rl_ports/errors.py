@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import importlib
 import math
+import numbers
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -50,6 +51,13 @@ def require_finite(loss: float) -> None:
         raise RunFailure(
             f"Training diverged: the loss is {loss}. Try a lower learning rate, or smaller rewards."
         )
+
+
+def require_whole(least: int, **flags: object) -> None:
+    """A flag that is None was not given."""
+    for name, value in flags.items():
+        if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= least):
+            raise BadInput(f"--{name} must be at least {least}, and a whole number; not {value!r}.")
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

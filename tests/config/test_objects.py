@@ -12,11 +12,11 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import rows
+from tf2rl_ports import user_code
 from tf2rl_ports.agents import ActorCritic
 from tf2rl_ports.config import packing
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.training.configure import config_from_text, read_target
-from tf2rl_ports.user_code import objects
 
 MINE = """
     class Conservative:
@@ -80,14 +80,14 @@ def test_a_stored_run_is_read_without_importing_its_agent(module):
     ],
 )
 def test_a_name_finds_only_the_very_same_object(thing, name):
-    assert objects.name_of(thing) == name
-    with objects.given({name: thing}):
-        assert objects.find(name) is thing
+    assert user_code.name_of(thing) == name
+    with user_code.given({name: thing}):
+        assert user_code.find(name) is thing
     if name.endswith(")"):
         with pytest.raises(BadInput, match="Give it again"):
-            objects.find(name)
+            user_code.find(name)
     else:
-        assert objects.find(name) is thing
+        assert user_code.find(name) is thing
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,7 @@ from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.training import given_env
-from tf2rl_ports.training.configure import read_target
+from tf2rl_ports.training.configure import env_flags, objects_of_run, read_target
 from tf2rl_ports.training.environment import warn_of_environment
 from tf2rl_ports.training.registry import get_port
 
@@ -35,7 +34,7 @@ def test_a_notebooks_class_trains_with_its_arguments_and_is_asked_for_again(tmp_
     assert tf2rl_ports.evaluate(tmp_path, 1).returns == [8]
     with pytest.raises(BadInput, match=r"dqn\.env_kwargs"):
         touch("dqn", Mine, tmp_path, env_kwargs={"lengths": (5,)}, steps=50)
-    given_env._given_for.clear()
+    objects_of_run.clear()
     assert tf2rl_ports.load(tmp_path).act([0, 0]) in (0, 1)
     with pytest.raises(BadInput, match="take it as env="):
         tf2rl_ports.evaluate(tmp_path, 1)
@@ -59,11 +58,11 @@ def test_a_notebooks_environment_reaches_other_processes(port, binding, tmp_path
 
 
 def test_what_can_be_imported_is_recorded_so_that_it_is_found_again():
-    flags, _ = given_env.env_flags(functools.partial(Counter, reward=3.0), {"lengths": [2]})
+    flags, _ = env_flags(functools.partial(Counter, reward=3.0), {"lengths": [2]})
     assert flags["env_kwargs"] == {"reward": 3.0, "lengths": [2]}
     gym.register("OldApi-v0", Counter, max_episode_steps=7)
     by_class, by_id = (
-        make_env(name) for name in (given_env.env_flags(OldApi, None)[0]["env"], "tests.environments:OldApi")
+        make_env(name) for name in (env_flags(OldApi, None)[0]["env"], "tests.environments:OldApi")
     )
     assert (type(by_class.unwrapped), type(by_id.unwrapped)) == (OldApi, Counter)
     assert type(make_env("tests.environments:Unrepeatable").unwrapped) is Unrepeatable

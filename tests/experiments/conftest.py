@@ -2,15 +2,15 @@ import pytest
 
 from tests.experiments import fake_train
 from tf2rl_ports import Report
-from tf2rl_ports.experiments import local, reproduction, resources
+from tf2rl_ports.experiments import local, reproduction
 
 
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(reproduction, "train", fake_train.train)
     monkeypatch.setattr(local, "POLL_SECONDS", 0.05)
-    monkeypatch.delenv(resources.THREADS, raising=False)
-    monkeypatch.setattr(resources, "MIN_BYTES", 1)
+    monkeypatch.delenv(local.THREADS, raising=False)
+    monkeypatch.setattr(local, "MIN_BYTES", 1)
 
 
 @pytest.fixture

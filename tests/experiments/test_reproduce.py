@@ -22,11 +22,11 @@ from tests.experiments.fake_train import call_of, has_saved, wait_for, wait_for_
 from tests.report.folders import read_csv, steady, write_run
 from tf2rl_ports import reproduce
 from tf2rl_ports.cli.main import main
+from tf2rl_ports.config.statements import gin_text
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
-from tf2rl_ports.experiments import local, resources
-from tf2rl_ports.experiments.child_run import pack_call
+from tf2rl_ports.experiments import local
 from tf2rl_ports.experiments.grid import folder_name, read_axes
-from tf2rl_ports.experiments.tasks import SweepProgress, Task
+from tf2rl_ports.experiments.tasks import SweepProgress, Task, pack_call
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.run import console
 from tf2rl_ports.training.configure import read_target
@@ -35,8 +35,8 @@ from tf2rl_ports.training.configure import read_target
 def test_every_seed_gets_its_flags_its_ports_bindings_and_a_share_of_the_cores(
     tmp_path, fake, undrawn, monkeypatch
 ):
-    monkeypatch.setattr(resources, "core_count", lambda: 7)
-    monkeypatch.setenv(resources.GPUS, "4,6")
+    monkeypatch.setattr(local, "core_count", lambda: 7)
+    monkeypatch.setenv(local.GPUS, "4,6")
     (tmp_path / "both.gin").write_text("dqn.gamma = 0.5\nddpg.gamma = 0.25\n")
     command = ["reproduce", "dqn", "ddpg", "--seeds=1", "--first_seed=5", "--jobs=2", f"--out={tmp_path}"]
     flags = ["--steps=1e3", "--env=A-v1", "--devices=all", f"--gin_file={tmp_path}/both.gin"]
@@ -57,13 +57,12 @@ def test_every_seed_gets_its_flags_its_ports_bindings_and_a_share_of_the_cores(
 
 def test_a_grid_is_read_as_gin_would_and_each_arm_has_a_folder_of_its_own():
     axes = read_axes(["dqn.units = [[64,64], [6, 464], 'a,b', @s/net()]", "adam.epsilon=(1e-3, 'x/y',)"])
-    assert [[choice.value for choice in axis] for axis in axes] == [
+    assert [[gin_text(choice.value) for choice in axis] for axis in axes] == [
         ["0.001", "'x/y'"],
         ["[64, 64]", "[6, 464]", "'a,b'", "@s/net()"],
     ]
-    assert axes == read_axes(
-        {"dqn.units": [[64, 64], [6, 464], "a,b", "@s/net()"], "adam.epsilon": [0.001, "x/y"]}
-    )
+    given = read_axes({"dqn.units": [[64, 64], [6, 464], "a,b", "@s/net()"], "adam.epsilon": [0.001, "x/y"]})
+    assert [each.value for axis in given for each in axis] == [each.value for axis in axes for each in axis]
     names = {folder_name(choices, "dqn") for choices in itertools.product(*axes)}
     assert len(names) == 8 and not set("/' ") & set("".join(names))
     assert folder_name([axis[0] for axis in read_axes(["dqn.n=[3]", "dqn.a=[True]"])], "dqn") == "-a=True-n=3"
@@ -130,7 +129,7 @@ def test_a_refused_folder_stays_out_of_the_report_and_a_crash_outranks_it(
         (["dqn"], {"seeds": [1, 1]}, "different whole numbers"),
         (["dqn"], {"seeds": [0.5]}, "different whole numbers"),
         (["dqn"], {"seeds": [2], "first_seed": 1}, "not both"),
-        (["dqn"], {"first_seed": -1}, "from 0"),
+        (["dqn"], {"first_seed": -1}, "--first_seed must be at least 0"),
         (["dqn"], {"vary": "dqn.gamma=[0.9, 2]"}, r"gamma=2: .*dqn\.gamma"),
         (["dqn"], {"vary": "dqn.seed=[1, 2]"}, "would compute the same"),
         (["dqn"], {"callbacks": [threading.Lock()]}, "cannot be sent"),

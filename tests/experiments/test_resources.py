@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.experiments.resources import GPUS, THREADS, slots
+from tf2rl_ports.experiments.local import GPUS, THREADS, slots
 from tf2rl_ports.parallel import cgroups
 from tf2rl_ports.run import memory
 

@@ -25,7 +25,7 @@ class Pressed:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 
-from tf2rl_ports.cli import presets
+from tf2rl_ports.cli import commands
 {arrangement}
 runpy.run_module("tf2rl_ports", run_name="__main__")
 """
@@ -74,8 +74,8 @@ def test_a_second_ctrl_c_is_recorded_and_loses_no_checkpoint(owner, name, kept_s
     ("arrangement", "code"),
     [
         ("atexit.register(signal.raise_signal, signal.SIGINT)", -signal.SIGINT),
-        ("real = presets.add_commands; presets.add_commands = lambda to: (Pressed() is None, real(to))", 0),
-        ("presets.add_commands = lambda to: signal.raise_signal(signal.SIGINT)", 130),
+        ("real = commands.add_commands; commands.add_commands = lambda to: (Pressed() is None, real(to))", 0),
+        ("commands.add_commands = lambda to: signal.raise_signal(signal.SIGINT)", 130),
     ],
     ids=["at exit", "in a finalizer", "before the command"],
 )

@@ -1,18 +1,55 @@
-"""Arguments that several commands share."""
+"""The kinds of argument, and those that several commands share."""
 
 import argparse
 import re
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 
-def count(text: str) -> int:
+class Argument(NamedTuple):
+    """What argparse's `add_argument` is called with."""
+
+    names: list[str]
+    options: dict[str, Any]
+
+
+def text(names: str, metavar: str, help: str, **options: Any) -> Argument:
+    return Argument(names.split(), {"metavar": metavar, "help": help, **options})
+
+
+def number(name: str, help: str, default: int | None = None) -> Argument:
+    shown = help if default is None else f"{help} (default: {default})"
+    return text(name, "N", shown, type=count, default=default)
+
+
+def repeatable(names: str, metavar: str, help: str, **options: Any) -> Argument:
+    return text(names, metavar, f"{help} (repeatable)", action="append", default=[], **options)
+
+
+def switch(name: str, help: str) -> Argument:
+    return Argument([name], {"help": help, "action": "store_true"})
+
+
+def count(word: str) -> int:
     """A whole number, also as `1e6` or `1_000_000`."""
     try:
-        return int(text)
+        return int(word)
     except ValueError:
-        if not float(text).is_integer():
+        if not float(word).is_integer():
             raise
-        return int(float(text))
+        return int(float(word))
+
+
+def truth(word: str) -> bool:
+    """The origin's `--google_colab` takes a value."""
+    return ("false", "true", "0", "1").index(word.lower()) % 2 == 1
+
+
+def label(word: str) -> tuple[str, str]:
+    # The labels of variants have equals signs of their own, inside their closing brackets.
+    if not (found := re.fullmatch(r"([^=]+ \(.*?\)|[^=]+)=(.+)", word)):
+        raise argparse.ArgumentTypeError(f"write NAME=TEXT, as in runs/old=Baseline; not {word!r}")
+    return found[1].strip(), found[2].strip()
 
 
 def one_flag_per_binding(words: Sequence[str]) -> list[str]:
@@ -26,42 +63,33 @@ def one_flag_per_binding(words: Sequence[str]) -> list[str]:
     return spread
 
 
-def add_bindings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-p",
-        "--gin_param",
-        "--gin_params",
-        dest="bindings",
-        action="append",
-        default=[],
-        metavar="BINDING",
-        help="one gin binding, such as 'dqn.batch_size = 64' (repeatable)",
-    )
-
-
-def add_trust(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust", action="store_true", help="import and call the code that someone else's run names"
-    )
-
-
-def add_configuration(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "target",
-        metavar="TARGET",
-        help="a preset (dqn/cartpole), a .gin file, a run folder, a port's name, or module:Class for your own port",
-    )
-    parser.add_argument("--seed", type=count, metavar="N", help="the seed of every random stream")
-    parser.add_argument("--steps", type=count, metavar="N", help="stop at this total of agent steps")
-    parser.add_argument("--env", metavar="ID", help="an Atari game, a gymnasium id, or module:Id")
-    parser.add_argument("--workers", type=count, metavar="N", help="threads, environments, actors or ranks")
-    parser.add_argument(
-        "--gin_file",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a gin file to apply on top (repeatable)",
-    )
-    add_bindings(parser)
-    add_trust(parser)
-    parser.add_argument("--config", metavar="FILE", help="apex: the origin's config.json")
+BINDINGS = repeatable("-p --gin_param --gin_params", "BINDING", "such as dqn.batch_size=64", dest="bindings")
+TRUST = switch("--trust", "import and call the code that someone else's run names")
+SEED = number("--seed", "the seed of every random stream")
+STEPS = number("--steps", "stop a run at this total of agent steps")
+SETTINGS = [
+    text("--env", "ID", "an Atari game, a gymnasium id, or module:Id"),
+    number("--workers", "threads, environments, actors or ranks"),
+    repeatable("--gin_file", "FILE", "a gin file to apply on top"),
+    BINDINGS,
+    TRUST,
+]
+CONFIGURATION = [
+    text("target", "TARGET", "a preset (dqn/cartpole), .gin file, run folder, port's name or module:Class"),
+    SEED,
+    STEPS,
+    *SETTINGS,
+    text("--config", "FILE", "apex: the origin's config.json"),
+]
+POLICY = [
+    text("run", "RUN", "a run folder, or pretrained:PRESET"),
+    text("--checkpoint", "best|STEP", "the policy of the best evaluation, or of a step (default: the last)"),
+    TRUST,
+]
+REPORT = [
+    text("--title", "TEXT", "the page's heading"),
+    number("--last_episodes", "score a seed by its last N training episodes (default: the run's last tenth)"),
+    repeatable("--label", "NAME=TEXT", "rename the runs of a label, a preset or a folder", type=label),
+    text("--baseline", "LABEL", "test the other arms against this one only"),
+    switch("--trust_wrappers", "compare runs whatever their wrappers: none changes the game"),
+]

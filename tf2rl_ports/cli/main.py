@@ -1,4 +1,4 @@
-"""The `tf2rl-ports` command. Each handler imports what it needs, so that `--help` answers at once."""
+"""The `tf2rl-ports` command."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tf2rl_ports
-from tf2rl_ports.cli import policy, presets, report, reproduce, scene, status, train
+from tf2rl_ports.cli import commands, scene
 from tf2rl_ports.cli.arguments import one_flag_per_binding
 from tf2rl_ports.compute.runtime import own_the_process
 from tf2rl_ports.errors import exit_code_of
@@ -22,9 +22,9 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Start with: tf2rl-ports train dqn/cartpole_corrected",
     )
     parser.add_argument("--version", action="version", version=tf2rl_ports.__version__)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (presets, train, policy, status, report, reproduce, scene):
-        module.add_commands(commands)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_commands(subparsers)
+    scene.add_commands(subparsers)
     return parser
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from tf2rl_ports.config.parts import Part, choice, choices
 
 if TYPE_CHECKING:
-    from tf2rl_ports.config.settings import CommonSettings, EnvName, free, used_only
+    from tf2rl_ports.config.settings import CommonSettings, EnvName, EnvSettings, free, used_only
 
-__all__ = ["CommonSettings", "EnvName", "Part", "choice", "choices", "free", "used_only"]
+__all__ = ["CommonSettings", "EnvName", "EnvSettings", "Part", "choice", "choices", "free", "used_only"]
 
 
 def __getattr__(name: str) -> Any:

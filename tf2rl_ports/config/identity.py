@@ -69,20 +69,14 @@ def identities(texts: Sequence[str]) -> list[dict[str, str]]:
         identity = {name: _as_lists(value) for name, value in bindings.items() if name not in circumstances}
         if record.imports:
             identity["import"] = ", ".join(sorted(record.imports))
-        found.append(identity)
-    whole = [
-        identity | {_SOURCE + name: fingerprint for name, fingerprint in record.sources.items()}
-        for identity, record in zip(found, records, strict=True)
-    ]
-    for index in [index for index, record in enumerate(records) if not record.recorded_code]:
-        twins = [
-            whole[other]
-            for other, record in enumerate(records)
-            if record.sources and _adds_only(found[other], found[index], record.defaults)
-        ]
-        if twins and all(twin == twins[0] for twin in twins):
-            whole[index] = twins[0]
-    return whole
+        found.append(identity | {_SOURCE + name: code for name, code in record.sources.items()})
+    with_sources = [pair for pair in zip(found, records, strict=True) if pair[1].sources]
+    for identity, record in zip(found, records, strict=True):
+        if not record.recorded_code:
+            twins = [newer for newer, other in with_sources if _adds_only(newer, identity, other)]
+            if twins and all(twin == twins[0] for twin in twins):
+                identity |= twins[0]
+    return found
 
 
 def _in_one_spelling(record: Record) -> dict[str, str]:
@@ -95,8 +89,9 @@ def _in_one_spelling(record: Record) -> dict[str, str]:
     return bindings if record.recorded_code else upgrade.in_todays_spelling(bindings, record.imports)
 
 
-def _adds_only(newer: Mapping[str, str], older: Mapping[str, str], defaults: set[str]) -> bool:
-    return older.items() <= newer.items() and newer.keys() - older.keys() <= defaults
+def _adds_only(newer: Mapping[str, str], older: Mapping[str, str], record: Record) -> bool:
+    added = {name for name in newer.keys() - older.keys() if not name.startswith(_SOURCE)}
+    return older.items() <= newer.items() and added <= record.defaults
 
 
 def _as_lists(value: str) -> str:

@@ -56,7 +56,7 @@ def unpack(text: str) -> Any:
     return _Unpickler(io.BytesIO(base64.b64decode(text))).load()
 
 
-class Travelling:
+class PicklableEnvFactory:
     """Makes environments in a worker process, with the bindings and objects that are active where it is made."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
@@ -68,10 +68,10 @@ class Travelling:
             return self._make()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (pack((self._make, self._users.for_env_workers()), "The environment"),)
+        return _unpickle, (pack((self._make, self._users.for_env_workers()), "The environment"),)
 
 
-def _arrive(text: str) -> Callable[[], Any]:
+def _unpickle(text: str) -> Callable[[], Any]:
     make, users = unpack(text)
     # An environment may call a configurable at any step, so the worker keeps the bindings.
     _until_exit.enter_context(users.active())

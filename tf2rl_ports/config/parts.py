@@ -1,6 +1,5 @@
 """Settings whose value is a choice of part: a network, a loss, a wrapper. In gin they are `@references`."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,9 +25,6 @@ class Part:
         """The parameters to which the configuration gives values."""
         return set(self.arguments)
 
-    def with_arguments(self, **arguments: Any) -> "Part":
-        return dataclasses.replace(self, arguments={**self.arguments, **arguments})
-
 
 def choice(options: Options, default: str | None) -> Any:
     """Declares a setting that holds one of `options`, or a user's own configurable; None if so by default.
@@ -41,14 +37,13 @@ def choice(options: Options, default: str | None) -> Any:
 
 def choices(options: Options, default: tuple[str, ...] = ()) -> Any:
     """Declares a setting that holds a list of parts."""
-    return field(
-        default=tuple(default_part(options, name) for name in default), metadata={"options": options}
-    )
+    parts = tuple(default_part(options, name) for name in default)
+    return field(default=parts, metadata={"options": options})
 
 
-def default_part(options: Options, name: str) -> Part:
-    parameters = bindable_parameters(options[name])
-    return Part(name, options[name], {key: parameter.default for key, parameter in parameters.items()})
+def default_part(options: Options, name: str, scope: str = "") -> Part:
+    defaults = {key: parameter.default for key, parameter in bindable_parameters(options[name]).items()}
+    return Part(f"{scope}/{name}".lstrip("/"), options[name], defaults)
 
 
 def bindable_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import logging
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,25 +11,18 @@ from typing import Any
 
 import pydantic
 
-from tf2rl_ports.config.parts import Options, Part, bindable_parameters, default_part, leaves
+from tf2rl_ports import user_code
+from tf2rl_ports.config import users_gin
+from tf2rl_ports.config.parts import Options, Part, bindable_parameters, default_part, leaves, mapped
 from tf2rl_ports.config.resolved import PORT_BINDING, Config
 from tf2rl_ports.config.settings import CommonSettings
-from tf2rl_ports.config.statements import (
-    Binding,
-    Import,
-    Macro,
-    Reference,
-    Statement,
-    gin_text,
-    warn_of_no_effect,
-)
+from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, Statement, gin_text
 from tf2rl_ports.config.trust import NO_TRUST, Trust
-from tf2rl_ports.config.usage import Usage
+from tf2rl_ports.config.usage import usage_of
 from tf2rl_ports.config.users_bindings import UsersBindings
-from tf2rl_ports.config.users_gin import UsersGin
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.user_code import objects
-from tf2rl_ports.user_code.modules import import_user_module
+
+logger = logging.getLogger(__name__)
 
 _FOR_TRAINING_ONLY = ("agent", "callbacks")
 _WRITABLE = (Part, str, bytes, int, float, type(None), enum.Enum, Path)
@@ -38,9 +32,9 @@ def resolve(
     port: str,
     settings_type: type[CommonSettings],
     statements: Sequence[Statement],
-    *,
     owners: Sequence[str] = (),
     given: Mapping[str, Any] | None = None,
+    *,
     stored: bool = False,
     trust: Trust = NO_TRUST,
 ) -> Config:
@@ -49,71 +43,55 @@ def resolve(
     The settings bind under any of `owners`, or else under `port`. `given` has objects from Python, by name.
     In a `stored` run's configuration, a part that cannot be found fails only when it is used.
     """
-    owners, users_gin = owners or [port], UsersGin(objects=dict(given or {}))
-    options = {
-        name: part
-        for each in dataclasses.fields(settings_type)
-        for name, part in each.metadata.get("options", {}).items()
-    }
-    # Only training imports and calls the callbacks.
-    idle = f"{owners[0]}.callbacks" if stored else ""
-    with users_gin.active():
-        trust = trust.extended_to(
-            [each for each in statements if getattr(each, "name", None) != idle], options.__contains__
-        )
-        config = _Resolver(port, owners, settings_type, options, statements, users_gin, stored).config()
-    return dataclasses.replace(config, trust=trust)
+    resolver = _Resolver(port, owners or [port], settings_type, stored)
+    resolver.users.gin.objects.update(given or {})
+    with resolver.users.gin.active():
+        return resolver.config(statements, trust)
 
 
 class _Resolver:
-    def __init__(
-        self,
-        port: str,
-        owners: Sequence[str],
-        settings_type: type[CommonSettings],
-        options: Options,
-        statements: Sequence[Statement],
-        users_gin: UsersGin,
-        stored: bool,
-    ) -> None:
+    def __init__(self, port: str, owners: Sequence[str], settings_type: Any, stored: bool) -> None:
         self._port, self._owner, self._type, self._stored = port, owners[0], settings_type, stored
         self._owners = {*owners, *settings_type.other_owners}
         self._fields = {field.name: field for field in dataclasses.fields(settings_type)}
-        self._options = options
+        self._choices = {name: each for name, each in self._fields.items() if "options" in each.metadata}
+        self._options = {
+            name: part for each in self._choices.values() for name, part in each.metadata["options"].items()
+        }
         self._settings: dict[str, Binding] = {}
         self._arguments: dict[tuple[str, Any, str], Binding] = {}
         """By scope, built-in part and parameter. The part is its function, which may have several names."""
         self._idle: dict[Any, tuple[Binding, str]] = {}
-        self._users = UsersBindings(users_gin, self._built_in, [*self._options, *self._owners], stored)
-        self._users.import_modules([each for each in statements if isinstance(each, Import)])
-        bindings = [each for each in statements if isinstance(each, Binding)]
-        self._users_own = [binding for binding in bindings if not self._file_away(binding)]
-        self._users.macros |= {binding.owner: binding for binding in self._users_own if not binding.parameter}
-        if self._users_own or not stored:
-            self._import_environments()
-        self._users.learn_names(bindings)
+        self.users = UsersBindings(self._built_in, [*self._options, *self._owners], stored)
 
-    def config(self) -> Config:
-        hints = typing.get_type_hints(self._type, include_extras=True)
-        chosen = {
-            name: self._chosen(field) for name, field in self._fields.items() if "options" in field.metadata
-        }
-        for binding in self._users_own:
-            if binding.parameter and not self._users.accept(binding):
-                raise self._no_such_setting(binding, binding.owner, binding.parameter)
-        self._users.bind_all()
+    def config(self, statements: Sequence[Statement], trust: Trust) -> Config:
+        users, hints = self.users, typing.get_type_hints(self._type, include_extras=True)
+        imports = [each for each in statements if isinstance(each, Import)]
+        bindings = [each for each in statements if isinstance(each, Binding)]
+        # Only training imports and calls the callbacks.
+        in_use = [each for each in bindings if not (self._stored and each.name == f"{self._owner}.callbacks")]
+        trust = trust.extended_to([*imports, *in_use], self._options)
+        users.import_modules(imports)
+        for_gin = [binding for binding in bindings if not self._file_away(binding)]
+        users.macros |= {binding.owner: binding for binding in for_gin if not binding.parameter}
+        if for_gin or not self._stored:
+            self._import_environments()
+        users.adopt_referenced(bindings)
         # Parts are looked up first, so that their bindings are known; a called reference needs those.
-        values = {name: self._with_arguments(parts) for name, parts in chosen.items()}
+        chosen = {name: self._chosen(field) for name, field in self._choices.items()}
+        for binding in for_gin:
+            if binding.parameter and not users.accept(binding):
+                raise self._no_such_setting(binding, binding.owner, binding.parameter)
+        users.bind_all()
+        values = mapped(chosen, self._with_arguments)
         for name, binding in self._settings.items():
             if name not in values:
-                values[name] = _checked(self._users.evaluated(binding), hints[name], binding)
+                values[name] = _checked(users.evaluated(binding), hints[name], binding)
         settings = self._type(**values)
-        usage = Usage(self._users, settings, self._port)
-        for binding, why in [*self._unused(settings), *self._idle.values(), *usage.idle]:
-            warn_of_no_effect(binding, why)
-        users_gin = self._users.gin
-        known = (self._owner, users_gin, usage.code, self._settings)
-        return Config(self._port, settings, tuple(users_gin.imports), usage.bindings, *known)
+        usage = usage_of(users, settings, self._port)
+        for binding, why in [*self._unused(settings), *self._idle.values()]:
+            binding.warn_of_no_effect(why)
+        return Config(self._port, self._owner, settings, usage, users.gin, self._settings, trust)
 
     def _unused(self, settings: CommonSettings) -> Iterator[tuple[Binding, str]]:
         for name, why in settings.unused().items():
@@ -127,10 +105,10 @@ class _Resolver:
     def _import_environments(self) -> None:
         """Their modules may hold configurables too. Whoever makes an environment reports what is wrong with it."""
         binding = self._settings.get(self._type.flags.get("env", ""))
-        for name in leaves(self._users.expanded(binding)) if binding else ():
-            if isinstance(name, str) and ":" in name and not objects.is_given(name):
+        for name in leaves(self.users.expanded(binding.value, binding)) if binding else ():
+            if isinstance(name, str) and ":" in name and not user_code.is_given(name):
                 with contextlib.suppress(BadInput):
-                    import_user_module(name.partition(":")[0])
+                    user_code.import_module(name.partition(":")[0])
 
     def _file_away(self, binding: Binding) -> bool:
         """False for what is gin's to bind: a macro, or a parameter of a user's configurable."""
@@ -140,7 +118,7 @@ class _Resolver:
             return True
         if not name:
             if owner in self._fields:
-                raise BadInput(f"{binding.place}: write {self._owner}.{owner}, with the port's name first.")
+                raise binding.refusal(f"write {self._owner}.{owner}, with the port's name first.")
             return False
         if owner in self._owners:
             target = self._type.aliases.get(binding.name, self._type.aliases.get(name, name))
@@ -163,7 +141,7 @@ class _Resolver:
     def _option_named(self, selector: str, options: Options) -> str | None:
         """In any letter case. As in gin, a dotted name may lose its first words, unless it is a user's too."""
         whole = [option for option in options if option.lower() == selector.lower()]
-        if whole or self._users.registered(selector):
+        if whole or users_gin.matching_selectors(selector):
             return next(iter(whole), None)
         return next((option for option in options if option.endswith(f".{selector}")), None)
 
@@ -172,17 +150,16 @@ class _Resolver:
         known += [
             f"{part}.{key}" for part, each in self._options.items() for key in bindable_parameters(each)
         ]
-        known += [f"{owner}.{key}" for key in self._users.parameters_of(owner)]
-        hint = (
-            did_you_mean(f"{owner}.{name}", known) or f" `tf2rl-ports show {self._port}` lists the settings."
-        )
-        return BadInput(f"{binding.place}: there is no setting {binding.name}.{hint}")
+        for selector in users_gin.matching_selectors(owner.rpartition("/")[2]):
+            known += [f"{owner}.{key}" for key in users_gin.parameters(selector)]
+        hint = did_you_mean(f"{owner}.{name}", known) or f" `tf2rl-ports show {self._port}` lists them."
+        return binding.refusal(f"there is no setting {binding.name}.{hint}")
 
     def _chosen(self, field: dataclasses.Field) -> Any:
         binding = self._settings.get(field.name)
         if binding is None:
             return field.default
-        value = self._users.expanded(binding)
+        value = self.users.expanded(binding.value, binding)
         if isinstance(field.default, tuple):
             items = value if isinstance(value, list | tuple) else [value]
             return tuple(self._part_for(item, field, binding) for item in items)
@@ -192,19 +169,20 @@ class _Resolver:
         options = field.metadata["options"]
         name = value.name if isinstance(value, Reference) else str(value)
         if part := self._built_in(name, options):
-            self._users.warn_of_hidden(name, binding)
+            for own in users_gin.matching_selectors(name.rpartition("/")[2]) if binding.by_user else ():
+                logger.warning(
+                    "%s: @%s is the built-in part. For your own, write @%s.", binding.place, name, own
+                )
             return part
-        if objects.is_name(value):
+        if user_code.is_name(value):
             importing = not (self._stored and field.name in _FOR_TRAINING_ONLY)
-            return self._users.named_part(name, binding, importing)
-        if isinstance(value, Reference) and (part := self._users.part(value, binding)):
+            return self.users.named_part(name, binding, importing)
+        if isinstance(value, Reference) and (part := self.users.part(value, binding)):
             return part
-        built_in = (
-            f"Choose from {', '.join('@' + option for option in options)}, or import" if options else "Import"
-        )
-        raise BadInput(
-            f"{binding.place}: {binding.name} cannot be {name}.{did_you_mean(name, options)} "
-            f"{built_in} the module that defines your own, and write @ before its name."
+        advice = f"Choose from @{', @'.join(options)}, or import" if options else "Import"
+        raise binding.refusal(
+            f"{binding.name} cannot be {name}.{did_you_mean(name, options)} {advice} the module that defines "
+            "your own, and write @ before its name."
         )
 
     def _built_in(self, name: str, options: Options | None = None) -> Part | None:
@@ -213,15 +191,11 @@ class _Resolver:
         option = self._option_named(selector, self._options if options is None else options)
         if option is None:
             return None
-        part = dataclasses.replace(
-            default_part(options or self._options, option), name=f"{scope}/{option}".lstrip("/")
-        )
+        part = default_part(options or self._options, option, scope)
         return self._with_arguments(part) if options is None else part
 
     def _with_arguments(self, part: Any) -> Any:
-        if isinstance(part, tuple):
-            return tuple(map(self._with_arguments, part))
-        if part is None or not part.arguments:
+        if not (isinstance(part, Part) and part.arguments):
             return part
         scopes, checked = part.name.split("/")[:-1], {}
         for name, parameter in bindable_parameters(part.function).items():
@@ -230,9 +204,9 @@ class _Resolver:
                 key = "/".join(scopes[:depth]), part.function, name
                 if binding := self._arguments.get(key):
                     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-                    checked[name] = _checked(self._users.evaluated(binding), annotation, binding)
+                    checked[name] = _checked(self.users.evaluated(binding), annotation, binding)
                     self._idle.pop(key, None)
-        return part.with_arguments(**checked)
+        return dataclasses.replace(part, arguments={**part.arguments, **checked})
 
 
 def _checked(value: Any, annotation: Any, binding: Binding) -> Any:
@@ -250,4 +224,4 @@ def _checked(value: Any, annotation: Any, binding: Binding) -> Any:
             cause = "config.gin could not record it"
         else:
             return checked
-    raise BadInput(f"{binding.place}: {binding.name} cannot be {gin_text(value)[:200]}: {cause}.")
+    raise binding.refusal(f"{binding.name} cannot be {gin_text(value)[:200]}: {cause}.")

@@ -3,56 +3,39 @@
 import contextlib
 import dataclasses
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tf2rl_ports.compute.global_generators import generators_restored
 from tf2rl_ports.config import identity, packing, upgrade
 from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped
-from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, signed, warn_of_no_effect
-from tf2rl_ports.config.trust import NO_TRUST, Trust
+from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, signed
+from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.config.users_gin import UsersGin, UsersPart
 from tf2rl_ports.quantities import Fault
+
+if TYPE_CHECKING:
+    from tf2rl_ports.config.usage import Usage
 
 PORT_BINDING = "tf2rl_ports.port"
 """Names a port from outside the package."""
 
 
 @dataclass(frozen=True)
-class UsersCode:
-    """What a run's identity needs to know of the user's own code."""
-
-    sources: Mapping[str, str] = field(default_factory=dict)
-    """A fingerprint for each module."""
-    modules: frozenset[str] = frozenset()
-    """Those that define the chosen parts, which need no `import` if the parts are given from Python."""
-    defaults: frozenset[str] = frozenset()
-    """The bindings that have their parameter's default value."""
-    free: frozenset[str] = frozenset()
-    """The bindings that serve only a free setting, such as a callback's."""
-
-
-@dataclass(frozen=True)
 class Config:
     port: str
     """A stock port's name, or `module:Class`."""
-    settings: Any
-    imports: tuple[str, ...]
-    users_bindings: Mapping[str, Any]
-    """Bindings of the user's own configurables."""
-    owner: str = ""
+    owner: str
     """The name under which the settings bind. A subclass of a stock port keeps that port's."""
-    users_gin: UsersGin = field(default_factory=UsersGin, compare=False, repr=False)
-    users_code: UsersCode = field(default_factory=UsersCode, compare=False, repr=False)
-    written: Mapping[str, Binding] = field(default_factory=dict, compare=False, repr=False)
+    settings: Any
+    users_code: "Usage"
+    users_gin: UsersGin = field(compare=False, repr=False)
+    written: Mapping[str, Binding] = field(compare=False, repr=False)
     """The binding that gave each setting its value."""
-    trust: Trust = field(default=NO_TRUST, compare=False, repr=False)
+    trust: Trust = field(compare=False, repr=False)
     is_older: bool = field(default=False, compare=False)
     """Whether it continues a run that began with the origin's defaults, in an older release."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "owner", self.owner or self.port)
 
     @property
     def objects(self) -> Mapping[str, Any]:
@@ -65,8 +48,7 @@ class Config:
     def bindings(self) -> dict[str, str]:
         """Every setting, then every parameter of the chosen parts, each as gin text."""
         # Any other setting is checked when it is read, and gets its tuples back.
-        exact = {self._name(each) for each in dataclasses.fields(self.settings) if _holds_any(each.type)}
-        exact |= self.users_bindings.keys()
+        exact = {*self._names(lambda each: _holds_any(each.type)), *self.users_code.bindings}
         return {name: gin_text(value, tuples=name in exact) for name, value in self._values().items()}
 
     def fixed_bindings(self) -> dict[str, str]:
@@ -79,20 +61,18 @@ class Config:
                 return mapped(macros[item.name], plain)
             return Reference(item.short_name, item.called) if isinstance(item, UsersPart) else item
 
-        may_differ = self._marked("free") | self.users_code.free | macros.keys()
-        fixed = {
-            name: gin_text(mapped(value, plain)) for name, value in values.items() if name not in may_differ
-        }
-        if modules := {*self.imports, *self.users_code.modules} - {"__main__"}:
+        may_differ = self._names(lambda each: "free" in each.metadata) | self.users_code.free | macros.keys()
+        fixed = {name: gin_text(mapped(values[name], plain)) for name in values if name not in may_differ}
+        if modules := {*self.users_code.imports, *self.users_code.modules} - {"__main__"}:
             fixed["import"] = ", ".join(sorted(modules))
         return fixed
 
     def text(self) -> str:
-        lines = [f"import {module}" for module in self.imports]
+        lines = [f"import {module}" for module in self.users_code.imports]
         lines += [f"{name} = {value}" for name, value in self.bindings().items()]
-        circumstances = self._marked("free") - self._marked("shapes_results")
-        circumstances |= {f"{self.owner}.seed", *self.users_code.free}
-        lines += identity.comments(sorted(circumstances), self._at_default(), self.users_code.sources)
+        free = self._names(lambda each: each.metadata.get("free") and not each.metadata.get("shapes_results"))
+        circumstances = sorted({*free, f"{self.owner}.seed", *self.users_code.free})
+        lines += identity.comments(circumstances, self._at_default(), self.users_code.sources)
         if not self.is_older:
             lines.append(upgrade.MARK)
         text = "\n".join(lines) + "\n"
@@ -100,7 +80,7 @@ class Config:
 
     @contextlib.contextmanager
     def in_gin(self) -> Iterator[None]:
-        """Makes this gin's only configuration, and lets `objects.find` see what was given.
+        """Makes this gin's only configuration, and lets `user_code.find` see what was given.
 
         Afterwards, the calling program has its own bindings and global random generators back.
         """
@@ -117,29 +97,19 @@ class Config:
         """For the bindings whose effect depends on the environment."""
         for name, why in self.settings.unused_for(images).items():
             if name in self.written and name not in self.settings.unused():
-                warn_of_no_effect(self.written[name], why)
+                self.written[name].warn_of_no_effect(why)
 
     def faults(self, images: bool) -> list[str]:
         """The bindings that reproduce a fault of the origin, and have an effect."""
         unused = self.settings.unused() | self.settings.unused_for(images)
-        values, found = self._values(), []
-        for setting, hint in typing.get_type_hints(type(self.settings), include_extras=True).items():
-            if setting in unused:
-                continue
-            hints = {f"{self.owner}.{setting}": hint}
-            for part in leaves(getattr(self.settings, setting)):
-                if isinstance(part, Part) and part.arguments:
-                    parameters = bindable_parameters(part.function).items()
-                    hints |= {f"{part.name}.{name}": each.annotation for name, each in parameters}
-            found += [
-                f"{name} = {gin_text(values[name])}"
-                for name, annotation in hints.items()
-                for mark in getattr(annotation, "__metadata__", ())
-                if isinstance(mark, Fault)
-                and mark.value == getattr(values[name], "name", values[name])
-                and mark.only_if(self.settings)
-            ]
-        return found
+        values = self._values()
+        return [
+            f"{name} = {gin_text(values[name])}"
+            for name, setting, _, annotation in self._declarations()
+            for mark in getattr(annotation, "__metadata__", ())
+            if isinstance(mark, Fault) and setting not in unused
+            if mark.value == getattr(values[name], "name", values[name]) and mark.only_if(self.settings)
+        ]
 
     def pack(self) -> str:
         """For a child process, together with the objects that it names."""
@@ -149,42 +119,46 @@ class Config:
     def unpack(text: str) -> "Config":
         return packing.unpack(text)
 
-    def _name(self, setting: dataclasses.Field) -> str:
-        return f"{self.owner}.{setting.name}"
+    def parts(self) -> list[Part]:
+        """Every part that is chosen, or is given to another."""
+        return [
+            item for item in leaves([vars(self.settings), self.users_code.bindings]) if isinstance(item, Part)
+        ]
 
-    def _marked(self, mark: str) -> set[str]:
-        return {self._name(each) for each in dataclasses.fields(self.settings) if each.metadata.get(mark)}
+    def _names(self, wanted: Callable[[dataclasses.Field], object]) -> set[str]:
+        return {f"{self.owner}.{each.name}" for each in dataclasses.fields(self.settings) if wanted(each)}
 
     def _values(self) -> dict[str, Any]:
+        settings = self.settings
         values = {
-            self._name(each): getattr(self.settings, each.name) for each in dataclasses.fields(self.settings)
+            f"{self.owner}.{each.name}": getattr(settings, each.name) for each in dataclasses.fields(settings)
         }
         for part in self.parts():
             values |= {f"{part.name}.{key}": value for key, value in part.arguments.items()}
-        return {**values, **self.users_bindings, **({PORT_BINDING: self.port} if ":" in self.port else {})}
+        return {
+            **values,
+            **self.users_code.bindings,
+            **({PORT_BINDING: self.port} if ":" in self.port else {}),
+        }
 
-    def parts(self) -> list[Part]:
-        """Every part that is chosen, or is given to another."""
-        values = [getattr(self.settings, each.name) for each in dataclasses.fields(self.settings)]
-        return [
-            item for item in leaves([values, list(self.users_bindings.values())]) if isinstance(item, Part)
-        ]
+    def _declarations(self) -> Iterator[tuple[str, str, Any, Any]]:
+        """Name, setting, default and annotation: of each setting, and of the parameters of its built-in parts."""
+        hints = typing.get_type_hints(type(self.settings), include_extras=True)
+        for each in dataclasses.fields(self.settings):
+            yield f"{self.owner}.{each.name}", each.name, default_of(each), hints[each.name]
+            for part in leaves(getattr(self.settings, each.name)):
+                if isinstance(part, Part) and part.arguments:
+                    for name, parameter in bindable_parameters(part.function).items():
+                        yield f"{part.name}.{name}", each.name, parameter.default, parameter.annotation
 
     def _at_default(self) -> list[str]:
-        defaults = {self._name(each): each.default for each in dataclasses.fields(self.settings)}
-        for each in dataclasses.fields(self.settings):
-            if each.default_factory is not dataclasses.MISSING:
-                defaults[self._name(each)] = each.default_factory()
-        for part in self.parts():
-            if part.arguments:
-                parameters = bindable_parameters(part.function)
-                defaults |= {f"{part.name}.{name}": each.default for name, each in parameters.items()}
-        return [
-            name
-            for name, value in self._values().items()
-            if name in self.users_code.defaults
-            or (name in defaults and gin_text(defaults[name]) == gin_text(value))
-        ]
+        values = {name: gin_text(value) for name, value in self._values().items()}
+        same = {name for name, _, default, _ in self._declarations() if gin_text(default) == values[name]}
+        return [name for name in values if name in same or name in self.users_code.defaults]
+
+
+def default_of(setting: dataclasses.Field) -> Any:
+    return setting.default if setting.default_factory is dataclasses.MISSING else setting.default_factory()
 
 
 def differences(ours: Mapping[str, str], theirs: Mapping[str, str], where: str, there: str) -> str:

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tf2rl_ports.config.parts import Part
 from tf2rl_ports.config.text_files import MAX_CONFIG_BYTES, read_config_text
 from tf2rl_ports.config.upgrade import upgraded
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_code.modules import inside_run_folder
+from tf2rl_ports.user_code import inside_run_folder
 from tf2rl_ports.user_code.signatures import is_signed, signature
 
 logger = logging.getLogger(__name__)
@@ -63,61 +63,56 @@ class Binding:
     def name(self) -> str:
         return f"{self.owner}.{self.parameter}".rstrip(".")
 
+    def refusal(self, cause: str) -> BadInput:
+        return BadInput(f"{self.place}: {cause}")
+
+    def warn_of_no_effect(self, why: str) -> None:
+        if self.by_user:
+            logger.warning("%s: %s has no effect: %s.", self.place, self.name, why)
+
 
 @dataclass(frozen=True)
 class Import:
     module: str
     place: str
+    by_user: bool = True
     foreign: bool = False
 
 
 Statement = Binding | Import
 
 
-def read_file(path: Path, include_path: Sequence[Path] = ()) -> list[Statement]:
-    """Includes are looked for beside the including file, in each folder of `include_path`, and in the working one."""
-    return list(_Reader(include_path).file(path, ()))
+def read_file(path: Path, presets: Path) -> list[Statement]:
+    """Includes are looked for beside the including file, among the presets, and in the working directory."""
+    return list(_Reader(presets).file(path, ()))
 
 
-def read_binding(text: str, include_path: Sequence[Path] = ()) -> list[Statement]:
+def read_binding(text: str, presets: Path | None = None) -> list[Statement]:
     """A binding from the command line, where the shell may have taken the quotes off a string."""
     if len(text) > MAX_CONFIG_BYTES:
         raise BadInput("A binding is over the limit of 1 MiB for a configuration.")
     place = f"binding {text[:200]!r}"
     try:
-        return list(_Reader(include_path).text(text, place, Path.cwd(), ()))
+        return list(_Reader(presets).text(text, place))
     except BadInput:
         if not (bare := _BARE_WORD.fullmatch(text)):
             raise
-        return list(_Reader(include_path).text(f"{bare[1]}{bare[2]!r}", place, Path.cwd(), ()))
+        return list(_Reader(presets).text(f"{bare[1]}{bare[2]!r}", place))
 
 
 def read_stored(text: str, source: str) -> list[Statement]:
     """A configuration that a run wrote."""
-    statements = list(_Reader(()).text(upgraded(text), source, Path.cwd(), ()))
-    return _foreign_unless_signed(_not_by_user(statements), text)
+    marks: dict[str, Any] = {"by_user": False, "foreign": not _is_signed(text)}
+    return [dataclasses.replace(each, **marks) for each in _Reader(None).text(upgraded(text), source)]
 
 
 def signed(text: str) -> str:
     return f"{text}{_SIGNATURE}{signature(text)}\n"
 
 
-def _foreign_unless_signed(statements: list[Statement], text: str) -> list[Statement]:
+def _is_signed(text: str) -> bool:
     body, found, claimed = re.sub(rf"\A{WRITTEN_BY_US}[ -~]*\n", "", text).rpartition(_SIGNATURE)
-    if found and is_signed(body, claimed.strip()):
-        return statements
-    return [dataclasses.replace(each, foreign=True) for each in statements]
-
-
-def _not_by_user(statements: Sequence[Statement]) -> list[Statement]:
-    return [
-        dataclasses.replace(each, by_user=False) if isinstance(each, Binding) else each for each in statements
-    ]
-
-
-def warn_of_no_effect(binding: Binding, why: str) -> None:
-    if binding.by_user:
-        logger.warning("%s: %s has no effect: %s.", binding.place, binding.name, why)
+    return bool(found) and is_signed(body, claimed.strip())
 
 
 def gin_text(value: Any, *, tuples: bool = False) -> str:
@@ -148,9 +143,7 @@ def is_literal(value: Any) -> bool:
     if type(value) in (dict, list, tuple):
         return all(map(is_literal, value.items() if type(value) is dict else value))
     return (
-        value is None
-        or type(value) in (bool, int, str, bytes)
-        or (type(value) is float and math.isfinite(value))
+        math.isfinite(value) if type(value) is float else type(value) in (type(None), bool, int, str, bytes)
     )
 
 
@@ -171,24 +164,27 @@ class _Delegate(config_parser.ParserDelegate):
         return Macro(macro_name)
 
 
+@dataclass
 class _Reader:
-    def __init__(self, include_path: Sequence[Path]) -> None:
-        self._include_path = include_path
-        self._files_read = 0
+    presets: Path | None
+    files_read: int = 0
 
     def file(self, path: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
-        self._files_read += 1
-        text = read_config_text(path)
-        is_complete, parents = text.startswith(WRITTEN_BY_US), (*parents, path.resolve())
-        statements = list(self.text(upgraded(text) if is_complete else text, str(path), path.parent, parents))
-        if inside_run_folder(path.parent):
-            statements = _foreign_unless_signed(statements, text)
-        is_preset = any(path.resolve().is_relative_to(folder.resolve()) for folder in self._include_path)
-        yield from _not_by_user(statements) if is_preset or is_complete else statements
+        self.files_read += 1
+        text, marks = read_config_text(path), dict[str, Any]()
+        is_complete = text.startswith(WRITTEN_BY_US)
+        if is_complete or (self.presets and path.resolve().is_relative_to(self.presets.resolve())):
+            marks["by_user"] = False
+        if inside_run_folder(path.parent) and not _is_signed(text):
+            marks["foreign"] = True
+        for statement in self.text(upgraded(text) if is_complete else text, str(path), (*parents, path)):
+            yield dataclasses.replace(statement, **marks)
 
-    def text(self, text: str, source: str, folder: Path, parents: tuple[Path, ...]) -> Iterator[Statement]:
+    def text(self, text: str, source: str, files: tuple[Path, ...] = ()) -> Iterator[Statement]:
+        """`files` ends with the text's own, after those that include it."""
+
         def place_of(line: int | None) -> str:
-            return f"{source}, line {line}" if parents and line else source
+            return f"{source}, line {line}" if files and line else source
 
         delegate, parsed = _Delegate(), []
         try:
@@ -197,12 +193,7 @@ class _Reader:
                 if isinstance(statement, config_parser.ImportStatement) and statement.alias:
                     delegate.aliases[statement.alias] = statement.module
         except SyntaxError as error:
-            if word := re.search(r"Failed to parse token '-?([^\W\d]\w*)'", str(error.msg)):
-                raise BadInput(f"{place_of(error.lineno)}: {_bare_word_advice(word[1])}") from error
-            cause = str(error.msg).split("\n")[0].rstrip(".")
-            raise BadInput(
-                f"{place_of(error.lineno)}: {cause}. Write name.parameter = value, with strings in quotes."
-            ) from error
+            raise BadInput(f"{place_of(error.lineno)}: {_advice(str(error.msg))}") from error
         except tokenize.TokenError as error:
             line = min(error.args[1][0], text.count("\n") + 1)
             raise BadInput(f"{place_of(line)}: a bracket or quote is never closed.") from error
@@ -210,31 +201,34 @@ class _Reader:
             raise BadInput(f"{source}: a value is nested too deeply or cannot be read.") from error
         for statement in parsed:
             place = place_of(statement.location.line_num)
-            if isinstance(statement, config_parser.BindingStatement):
-                owner = f"{statement.scope}/{statement.selector}".lstrip("/")
-                owner = delegate.whole(owner) if statement.arg_name else owner
-                yield Binding(owner, statement.arg_name, statement.value, place)
-            elif isinstance(statement, config_parser.ImportStatement):
-                if not _NEEDLESS_IMPORT.fullmatch(statement.module):
-                    yield Import(statement.module, place)
-            elif isinstance(statement, config_parser.IncludeStatement):
-                yield from self.file(self._included(statement.filename, folder, parents, place), parents)
+            match statement:
+                case config_parser.BindingStatement(scope, selector, parameter, value):
+                    owner = f"{scope}/{selector}".lstrip("/")
+                    yield Binding(delegate.whole(owner) if parameter else owner, parameter, value, place)
+                case config_parser.ImportStatement(module) if not _NEEDLESS_IMPORT.fullmatch(module):
+                    yield Import(module, place)
+                case config_parser.IncludeStatement(name):
+                    yield from self.file(self._included(name, files, place), files)
 
-    def _included(self, name: str, folder: Path, parents: tuple[Path, ...], place: str) -> Path:
-        candidates = [base / name for base in (folder, *self._include_path, Path())]
-        path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    def _included(self, name: str, files: tuple[Path, ...], place: str) -> Path:
+        folders = [files[-1].parent if files else Path(), self.presets or Path(), Path()]
+        path = next((folder / name for folder in folders if (folder / name).is_file()), None)
         if path is None:
-            raise BadInput(f"{place}: cannot find {name!r} to include; looked first at {candidates[0]}.")
-        if path.resolve() in parents:
+            raise BadInput(f"{place}: cannot find {name!r} to include; looked first at {folders[0] / name}.")
+        if any(map(path.samefile, files)):
             raise BadInput(f"{place}: {name!r} ends up including itself.")
-        if len(parents) > MAX_INCLUDE_DEPTH or self._files_read > MAX_INCLUDED_FILES:
+        if len(files) > MAX_INCLUDE_DEPTH or self.files_read > MAX_INCLUDED_FILES:
             raise BadInput(
-                f"{place}: over the limit for includes: {MAX_INCLUDE_DEPTH} deep, {MAX_INCLUDED_FILES} in all."
+                f"{place}: includes may be {MAX_INCLUDE_DEPTH} deep, and {MAX_INCLUDED_FILES} in all."
             )
         return path
 
 
-def _bare_word_advice(word: str) -> str:
+def _advice(syntax_error: str) -> str:
+    if not (found := re.search(r"Failed to parse token '-?([^\W\d]\w*)'", syntax_error)):
+        cause = syntax_error.partition("\n")[0].rstrip(".")
+        return f"{cause}. Write name.parameter = value, with strings in quotes."
+    word = found[1]
     meant = {"true": "True", "false": "False", "none": "None", "null": "None"}.get(word.lower())
     advice = meant or f"strings in quotes ('{word}'), a part as @{word} and a macro as %{word}"
     return f"{word} is not a value. Write {advice}."

@@ -2,13 +2,13 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from tf2rl_ports.config.parts import leaves
 from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, Statement, gin_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_code.modules import import_user_module
+from tf2rl_ports.user_code import import_module
 
 _NEVER_CODE = ("init_from", "init_checkpoint", "scene_dir", "server_ip")
 _OUR_ENVIRONMENT = re.compile(r"tf2rl_ports\.(envs|ports\.\w+):[\w/]+-v\d+")
@@ -21,15 +21,18 @@ class Trust:
     named: frozenset[str] = frozenset()
     """The code that the command names itself, each as `module`, `module:Name`, `@reference` or `%constant`."""
 
-    def extended_to(self, statements: Sequence[Statement], is_built_in: Callable[[str], bool]) -> "Trust":
-        """This trust, with the code that the statements name. Refuses foreign ones that nothing vouches for."""
+    def extended_to(self, statements: Sequence[Statement], built_in: Container[str] | None = None) -> "Trust":
+        """This trust, with the code that the statements name. Refuses foreign ones that nothing vouches for.
+
+        Until the port's `built_in` parts are known, references are left for later.
+        """
         macros = {f"%{each.owner}" for each in statements if isinstance(each, Binding) and not each.parameter}
         code = [
-            (name, each) for each in statements for name in _code_in(each, is_built_in) if name not in macros
+            (name, each) for each in statements for name in _code_in(each, built_in) if name not in macros
         ]
         own = self.named | {name for name, each in code if not each.foreign}
-        modules = {found[1] for name in own if (found := re.match(r"([\w.]+)(:[\w.<]|$)", name))} - {
-            "__main__"
+        modules = {
+            found[1] for name in own if (found := re.match(r"(?!__main__\b)([\w.]+)(:[\w.<]|$)", name))
         }
         refused = {
             name: each.place
@@ -48,21 +51,18 @@ class Trust:
 NO_TRUST = Trust()
 
 
-def _code_in(statement: Statement, is_built_in: Callable[[str], bool]) -> Iterator[str]:
+def _code_in(statement: Statement, built_in: Container[str] | None) -> Iterator[str]:
     if isinstance(statement, Import):
         yield statement.module
         return
+    is_data = statement.parameter in _NEVER_CODE
     for item in leaves(statement.value):
         if isinstance(item, Macro):
             yield gin_text(item)
         elif isinstance(item, Reference):
-            if not is_built_in(name := item.name.rpartition("/")[2]):
+            if built_in is not None and (name := item.name.rpartition("/")[2]) not in built_in:
                 yield f"@{name}"
-        elif (
-            ":" in str(item)
-            and statement.parameter not in _NEVER_CODE
-            and not _OUR_ENVIRONMENT.fullmatch(str(item))
-        ):
+        elif ":" in str(item) and not (is_data or _OUR_ENVIRONMENT.fullmatch(str(item))):
             yield str(item)
 
 
@@ -73,7 +73,7 @@ def _is_of(module: str, name: str) -> bool:
     )
     if not found or name == module:
         return bool(found)
-    import_user_module(module)
+    import_module(module)
     thing = getattr(sys.modules[module], found["object"] or found["part"], None)
     # An environment's id is no attribute of the module that registers it.
     return bool(found["object"]) if thing is None else getattr(thing, "__module__", None) == module

@@ -15,11 +15,10 @@ from typing import Any, ClassVar, NamedTuple
 import gin
 from gin import config as gin_config
 
+from tf2rl_ports import user_code
 from tf2rl_ports.config.parts import Part, mapped
-from tf2rl_ports.config.statements import Binding, Macro, warn_of_no_effect
+from tf2rl_ports.config.statements import Binding, Macro
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_code import objects
-from tf2rl_ports.user_code.modules import import_user_module
 
 MACRO = "gin.macro"
 SHARED_WITH_GIN = {
@@ -28,6 +27,7 @@ SHARED_WITH_GIN = {
 }
 """What the wrapper of a configurable refers to. A pickle of one must name these, and not copy them."""
 
+matching_selectors = gin_config._REGISTRY.matching_selectors
 _UNBOUND = ("Required bindings for", "No values supplied by Gin or caller")
 
 
@@ -36,6 +36,10 @@ class Key(NamedTuple):
     selector: str
     """The configurable's whole name, with its module."""
     parameter: str
+
+    @classmethod
+    def of_macro(cls, macro: Macro) -> "Key":
+        return cls(macro.name, MACRO, "value")
 
     def applies_in(self, scope: str) -> bool:
         return not self.scope or f"{scope}/".startswith(f"{self.scope}/")
@@ -65,9 +69,9 @@ class UsersGin:
             return
         self.entered.append(self)
         try:
-            with callers_gin_set_aside(), objects.given(self.objects):
+            with callers_gin_set_aside(), user_code.given(self.objects):
                 for module in self.imports:
-                    import_user_module(module)
+                    user_code.import_module(module)
                 for selector, function in self.configurables.items():
                     _register(selector, function)
                 for name, value in self.constants.items():
@@ -84,11 +88,8 @@ class UsersGin:
         known = gin_config._inverse_lookup(function)
         if known and not written and gin_config._REGISTRY.get(known.selector) is known:
             return self.keep(known.selector)
-        module = (
-            function.__module__
-            if gin_config.config_parser.MODULE_RE.match(function.__module__ or "")
-            else "main"
-        )
+        is_valid = gin_config.config_parser.MODULE_RE.match(function.__module__ or "")
+        module = function.__module__ if is_valid else "main"
         selector = f"{module}.{function.__name__}"
         if not f".{selector}".endswith(f".{written}") and written:
             selector = written if "." in written else f"{module}.{written}"
@@ -99,9 +100,10 @@ class UsersGin:
         """Notes a configurable that another process will need."""
         found = gin_config._REGISTRY[selector]
         # A pickle names a function only if its module has it under that name, and there it may be wrapped.
-        name = objects.name_of(found.wrapped)
-        in_module = getattr(sys.modules.get(name.partition(":")[0]), name.partition(":")[2], None)
-        by_name = objects.is_importable(name) and in_module is found.wrapper
+        module, _, path = (name := user_code.name_of(found.wrapped)).partition(":")
+        by_name = (
+            user_code.is_importable(name) and getattr(sys.modules.get(module), path, None) is found.wrapper
+        )
         self.configurables[selector] = found.wrapper if by_name else found.wrapped
         return selector
 
@@ -144,9 +146,8 @@ class UsersPart(Part):
                 unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
                 if not (unknown and unknown[1] in self.bound()):
                     raise
-                raise BadInput(
-                    f"{self.short_name}.{unknown[1]} is bound, but {self.short_name} has no parameter of that name."
-                ) from error
+                cause = f"{self.short_name} has no parameter of that name"
+                raise BadInput(f"{self.short_name}.{unknown[1]} is bound, but {cause}.") from error
 
     def bound(self) -> set[str]:
         with self._at_home():
@@ -162,21 +163,18 @@ class UsersPart(Part):
 
     def _at_home(self) -> contextlib.AbstractContextManager[None]:
         # During a run any thread may call it, and only the run's own may change gin's state.
-        return (
-            self.home.active()
-            if self.home and self.home not in UsersGin.entered
-            else contextlib.nullcontext()
-        )
+        if self.home is None or self.home in UsersGin.entered:
+            return contextlib.nullcontext()
+        return self.home.active()
 
     def _warn_of_overridden(self, count: int, keywords: Collection[str]) -> None:
         written = self.home.written if self.home else {}
-        for key in [key for key in list(written) if key.selector == self.selector]:
-            each = parameters(self.selector).values()
-            positional = [
-                one.name for one in each if one.kind is one.POSITIONAL_OR_KEYWORD and one.name != "self"
-            ]
-            if key.parameter in (*positional[:count], *keywords) and (binding := written.pop(key, None)):
-                warn_of_no_effect(binding, f"the port gives {key.parameter} itself")
+        own = parameters(self.selector)
+        given = [name for name, each in own.items() if each.kind is each.POSITIONAL_OR_KEYWORD][:count]
+        for key in list(written):
+            is_overridden = key.selector == self.selector and key.parameter in (*given, *keywords)
+            if is_overridden and (binding := written.pop(key, None)):
+                binding.warn_of_no_effect(f"the port gives {key.parameter} itself")
 
     def _needs_arguments(self) -> bool:
         bound = self.bound()
@@ -189,11 +187,8 @@ class UsersPart(Part):
 @contextlib.contextmanager
 def callers_gin_set_aside() -> Iterator[None]:
     """Gin is empty and unlocked inside. Afterwards it holds what it did before, and what imports registered."""
-    tables: list[Any] = [
-        gin_config._CONFIG,
-        gin_config._OPERATIVE_CONFIG,
-        gin_config._SINGLETONS,
-        gin_config._IMPORTS,
+    tables = [
+        getattr(gin_config, name) for name in ("_CONFIG", "_OPERATIVE_CONFIG", "_SINGLETONS", "_IMPORTS")
     ]
     saved, locked, registered = [table.copy() for table in tables], gin.config_is_locked(), len(_displaced)
     for table in tables:
@@ -207,7 +202,11 @@ def callers_gin_set_aside() -> Iterator[None]:
             table.clear()
             table.update(contents)
         while len(_displaced) > registered:
-            _unregister(*_displaced.pop())
+            selector, before = _displaced.pop()
+            if selector in gin_config._REGISTRY:
+                gin_config._INVERSE_REGISTRY.pop(gin_config._REGISTRY.pop(selector).wrapped, None)
+            if before:
+                gin_config._REGISTRY[selector] = gin_config._INVERSE_REGISTRY[before.wrapped] = before
         gin_config._set_config_is_locked(locked)
 
 
@@ -234,10 +233,6 @@ def as_gin_value(value: Any) -> Any:
         return _ResultOf(item) if isinstance(item, Part) and item.called else item
 
     return mapped(value, convert)
-
-
-def matching_selectors(selector: str) -> list[str]:
-    return gin_config._REGISTRY.matching_selectors(selector)
 
 
 def matching_constants(name: str) -> dict[str, Any]:
@@ -272,16 +267,16 @@ def takes(selector: str, parameter: str) -> bool:
 def constructor(selector: str) -> Callable[..., Any]:
     """The function whose parameters are bound: for a class, its `__init__`."""
     wrapped = gin_config._REGISTRY[selector].wrapped
-    return inspect.unwrap(
-        gin_config._find_class_construction_fn(wrapped) if inspect.isclass(wrapped) else wrapped
-    )
+    function = gin_config._find_class_construction_fn(wrapped) if inspect.isclass(wrapped) else wrapped
+    return inspect.unwrap(function)
 
 
 def parameters(selector: str) -> dict[str, inspect.Parameter]:
     try:
-        return dict(inspect.signature(constructor(selector)).parameters)
+        found = inspect.signature(constructor(selector)).parameters
     except (TypeError, ValueError):
         return {}
+    return {name: parameter for name, parameter in found.items() if name != "self"}
 
 
 @dataclass
@@ -306,13 +301,6 @@ def _register(selector: str, function: Any) -> None:
         gin_config._REGISTRY.pop(selector)
     _displaced.append((selector, before))
     gin.external_configurable(function, name=name, module=module or None)
-
-
-def _unregister(selector: str, before: Any) -> None:
-    if selector in gin_config._REGISTRY:
-        gin_config._INVERSE_REGISTRY.pop(gin_config._REGISTRY.pop(selector).wrapped, None)
-    if before:
-        gin_config._REGISTRY[selector] = gin_config._INVERSE_REGISTRY[before.wrapped] = before
 
 
 def _without_function(item: Any) -> Any:

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
+from tf2rl_ports import user_code
 from tf2rl_ports.envs.atari import Atari
 from tf2rl_ports.envs.names import atari_roms, canonical_name, registered_name, usable_specs
 from tf2rl_ports.envs.normalizers import without_normalizers
@@ -26,9 +27,7 @@ from tf2rl_ports.envs.sharing import Lease, all_layers_of, borrow, drawing, open
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import deepmind_atari
 from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean, import_extra
-from tf2rl_ports.user_code import objects
-from tf2rl_ports.user_code.modules import import_user_module
-from tf2rl_ports.user_code.tracebacks import users_error
+from tf2rl_ports.user_code import import_module, users_error
 
 logger = logging.getLogger(__name__)
 
@@ -111,10 +110,10 @@ def _options_of(instance: gym.Env) -> str:
 def _find(given: str) -> Any:
     """An Atari game's name, a registration, or an object of the module. What a named module has comes first."""
     module, _, name = given.rpartition(":")
-    if objects.is_given(given) or re.search(r"[<(]|^\.", name):
+    if user_code.is_given(given) or re.search(r"[<(]|^\.", name):
         return _object(given)
     if module:
-        import_user_module(module)
+        import_module(module)
         _register_plugins(module)
         own: Any = sys.modules[module]
         for part in name.split("."):
@@ -143,9 +142,9 @@ def _find(given: str) -> Any:
 def _object(name: str) -> Any:
     """`module:.Name` is the module's object, where `module:Name` would be a registered id."""
     try:
-        return objects.find(name if objects.is_given(name) else name.replace(":.", ":"))
-    except objects.Missing as error:
-        raise objects.Missing(f"{error} Both train() and evaluate() take it as env=.") from error
+        return user_code.find(name if user_code.is_given(name) else name.replace(":.", ":"))
+    except user_code.Missing as error:
+        raise user_code.Missing(f"{error} Both train() and evaluate() take it as env=.") from error
 
 
 def _belongs(spec: EnvSpec, module: str) -> bool:

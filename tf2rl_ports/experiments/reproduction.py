@@ -3,24 +3,20 @@
 import functools
 import logging
 import numbers
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.errors import BadInput, RunFailure
-from tf2rl_ports.experiments.arms import read_arms, read_presets, resolve_grid
-from tf2rl_ports.experiments.child_run import pack_call
-from tf2rl_ports.experiments.grid import Vary
-from tf2rl_ports.experiments.local import run_locally
-from tf2rl_ports.experiments.resources import slots
+from tf2rl_ports.errors import BadInput, RunFailure, require_whole
+from tf2rl_ports.experiments.grid import Vary, read_arms, read_presets, resolve_arms
+from tf2rl_ports.experiments.local import run_locally, slots
 from tf2rl_ports.experiments.slurm import run_on_slurm, sbatch_options
-from tf2rl_ports.experiments.tasks import REFUSED, Task
+from tf2rl_ports.experiments.tasks import REFUSED, Task, pack_call
 from tf2rl_ports.report.document import Report
 from tf2rl_ports.report.groups import Labels, split_by
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.training.configure import StrPath, listed
-from tf2rl_ports.training.launch import train
+from tf2rl_ports.training.launch import checked_devices, train
 
 logger = logging.getLogger(__name__)
 
@@ -60,23 +56,17 @@ def reproduce(
     `RunFailure` is raised, or `BadInput` if all that went wrong was the input.
     """
     show_notices()
-    for name, count in {"jobs": jobs, "steps": steps, "last_episodes": last_episodes}.items():
-        if count is not None and count < 1:
-            raise BadInput(f"--{name} must be at least 1, not {count}.")
-    if devices is not None and not re.fullmatch(r"all|cpu|[1-9]\d{0,3}", str(devices)):
-        raise BadInput(f"--devices takes a number from 1, 'all' or 'cpu'; not {devices!r}.")
-    seeds, out = _seed_list(seeds, first_seed), Path(out).expanduser()
+    require_whole(1, jobs=jobs, last_episodes=last_episodes)
+    seeds, out, devices = _seed_list(seeds, first_seed), Path(out).expanduser(), checked_devices(devices)
     if (out / "run.json").exists():
         raise BadInput(f"{out} is a run's own folder. Give --out a folder to hold several runs.")
     options = None if slurm is None else sbatch_options(slurm)
     flags = {"steps": steps, "env": env, "env_kwargs": env_kwargs, "workers": workers, "agent": agent}
-    tasks = []
-    for grid in read_arms(
-        read_presets(listed(presets), trust), listed(gin_file), listed(bindings), vary, len(seeds), trust
-    ):
-        for arm, config in resolve_grid(grid, flags).items():
+    targets, tasks = read_presets(presets, trust), []
+    for arms in read_arms(targets, listed(gin_file), listed(bindings), vary, len(seeds)):
+        for arm, config in resolve_arms(arms, flags).items():
             # The target holds the gin files' contents, so editing one does not change the runs that wait.
-            call = functools.partial(train, grid[arm], **flags, devices=devices, callbacks=callbacks)
+            call = functools.partial(train, arms[arm], **flags, devices=devices, callbacks=callbacks)
             packed = pack_call(call, config)
             for seed in seeds:
                 text = config.with_settings(seed=seed).text()
@@ -119,11 +109,9 @@ def reproduce(
 
 
 def _seed_list(seeds: Any, first_seed: int) -> Sequence[int]:
-    if not isinstance(first_seed, numbers.Integral) or first_seed < 0:
-        raise BadInput(f"--first_seed takes a whole number from 0, not {first_seed!r}.")
+    require_whole(0, first_seed=first_seed)
     if isinstance(seeds, numbers.Integral):
-        if seeds < 1:
-            raise BadInput(f"--seeds must be at least 1, not {seeds}.")
+        require_whole(1, seeds=seeds)
         return range(first_seed, first_seed + min(int(seeds), 2**62))
     if first_seed:
         raise BadInput("Give a list of seeds or first_seed, not both.")

@@ -15,13 +15,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.errors import BadInput, RunFailure, import_extra
-from tf2rl_ports.experiments.local import run_locally
-from tf2rl_ports.experiments.resources import slots
+from tf2rl_ports.experiments.grid import read_presets
+from tf2rl_ports.experiments.local import run_locally, slots
 from tf2rl_ports.experiments.tasks import SweepProgress, Task
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.parallel.signals import signals_handled_by
@@ -50,9 +50,7 @@ def sbatch_options(given: Mapping[str, Any]) -> dict[str, Any]:
         if not re.fullmatch(r"[a-z][a-z-]+", name) or not str(value).isprintable():
             raise BadInput(f"--slurm takes a long option of sbatch, as time=60; not {f'{key}={value}'!r}.")
         if name in _RESERVED:
-            raise BadInput(
-                f"--slurm cannot take {name}: reproduce itself submits, requeues and follows the jobs."
-            )
+            raise BadInput(f"--slurm cannot take {name}: reproduce submits, requeues and follows the jobs.")
         variable = "SBATCH_TIMELIMIT" if name == "time" else f"SBATCH_{name.upper().replace('-', '_')}"
         if os.environ.get(variable, str(value)) != str(value):
             raise BadInput(f"The variable {variable} would override --slurm {name}={value}. Unset it.")
@@ -92,9 +90,9 @@ def run_on_slurm(tasks: Sequence[Task], out: Path, options: Mapping[str, Any], l
             progress.update([task for task, job in jobs.items() if states[job] == "RUNNING"])
 
 
-def cancel(out: Path, names: Iterable[str]) -> int:
-    """Cancels the jobs of the runs in `out` whose folders begin with these names, and returns their count."""
-    folder, prefixes = _folder(out), tuple(f"{name}-" for name in names)
+def cancel_jobs(presets: Sequence[str], out: Path, trust: bool) -> int:
+    """Cancels the jobs of these presets' runs in `out`, and returns their count."""
+    folder, prefixes = _folder(out), tuple(f"{name}-" for name in read_presets(presets, trust))
     notes = [_read(path) for path in folder.glob("*.json") if path.name.startswith(prefixes)]
     states = _job_states(folder)
     jobs = [note["job"] for note in notes if states.get(note.get("job"), "COMPLETED") not in _ENDED]
@@ -191,13 +189,11 @@ def _slurm(*command: str) -> str:
     # These variables are filters that a user sets for listings, and would hide our jobs.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        return subprocess.run(command, env=env, capture_output=True, check=True).stdout.decode(
-            errors="replace"
-        )
+        return subprocess.run(command, env=env, capture_output=True, check=True, errors="replace").stdout
     except FileNotFoundError:
         raise BadInput(f"Slurm's {command[0]} is not on the PATH. Run this on a login node.") from None
     except subprocess.CalledProcessError as error:
-        raise RunFailure(f"{command[0]} failed: {error.stderr.decode(errors='replace').strip()}") from None
+        raise RunFailure(f"{command[0]} failed: {error.stderr.strip()}") from None
 
 
 def _folder(out: Path) -> Path:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from tf2rl_ports.config import EnvName, Part, choice, choices, free, used_only
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import EnvName, EnvSettings, Part, choice, choices, free, used_only
 from tf2rl_ports.config.parts import Options
 from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tf2rl_ports.errors import BadInput, import_extra, missing_extra
 from tf2rl_ports.run.files import SIGNATURE
-from tf2rl_ports.user_code.tracebacks import users_error
+from tf2rl_ports.user_code import users_error
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl import encoders
-from tf2rl_ports.user_code.tracebacks import users_error
+from tf2rl_ports.user_code import users_error
 
 _SMALLEST_IMAGE = 32
 _USUAL_IMAGE = 64

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf2rl_ports.compute.compiled import Compiled, spec_of
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.user_code.tracebacks import users_error
+from tf2rl_ports.user_code import users_error
 
 SEED = tf.TensorSpec([2], tf.int32)
 

@@ -1,20 +1,20 @@
 """Plays a saved policy."""
 
 import contextlib
-import numbers
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from tf2rl_ports.config.trust import Trust
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, require_whole
 from tf2rl_ports.policy.evaluation import NO_PATHS, Evaluation
 from tf2rl_ports.policy.video import Video
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.files import require_replaceable
-from tf2rl_ports.training.configure import StrPath, listed
-from tf2rl_ports.training.given_env import env_flags, with_env
-from tf2rl_ports.training.registry import get_port
+from tf2rl_ports.training.configure import StrPath, objects_of_run
+from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import Choice, find_policy
 
 
@@ -37,19 +37,16 @@ def evaluate(
     `trust` are as for `load`. `env` is as for `train`: another environment, or one that the run knows only by name.
     """
     show_notices()
-    for name, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise BadInput(f"--{name} must be a whole number from {least}, not {value!r}.")
+    require_whole(1, episodes=episodes)
+    require_whole(0, seed=seed)
     for output in filter(None, (video, picture)):
         require_replaceable(Path(output))
     with Video(Path(video)) if video else contextlib.nullcontext() as film:
         saved = find_policy(run, checkpoint)
-        named = listed(env_flags(env, None)[0]["env"] or ())
-        config, policy = saved.build(
-            Trust(trust, frozenset(each for each in named if ":" in str(each))), bindings
-        )
-        config = with_env(config, Path(run), env)
-        port = get_port(config.port)
+        flags = {"env": env, "env_kwargs": {} if isinstance(env, gym.Env) else None}
+        objects = objects_of_run.get(Path(run).expanduser().resolve(), {})
+        config, policy = saved.build(Trust(trust), bindings, flags=flags, objects=objects)
+        port = port_of(config)
         if picture and not port.draws_paths:
             raise BadInput(NO_PATHS)
         watch = film.add if film else lambda env: None

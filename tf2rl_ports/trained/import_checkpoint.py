@@ -8,8 +8,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.folder import RunSummary, existing_record
-from tf2rl_ports.training.configure import StrPath, listed, read_target
-from tf2rl_ports.training.given_env import env_flags, remember_env
+from tf2rl_ports.training.configure import StrPath, read_target
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.saved import IMPORTED
 
@@ -35,20 +34,17 @@ def import_checkpoint(
     source, folder = Path(old_checkpoint).expanduser(), Path(out).expanduser()
     if existing_record(folder) or Checkpoints(folder).listed():
         raise BadInput(f"{folder} already holds a run. Import into a new folder.")
-    chosen = read_target(target, listed(gin_file), listed(bindings), trust=trust)
+    chosen = read_target(target, gin_file, bindings, trust)
     if chosen.folder:
         raise BadInput(
             f"The target is a preset, a gin file or a port. For {target}'s settings, give its config.gin."
         )
-    port, (of_env, given) = chosen.get_port(), env_flags(env, env_kwargs)
-    flags = {"seed": seed, "workers": workers, "init_from": f"{IMPORTED}{source}", **of_env}
-    config = chosen.config(flags, objects=given)
-    remember_env(folder, given)
+    flags = {"seed": seed, "workers": workers, "env": env, "env_kwargs": env_kwargs}
+    port, config = chosen.get_port(), chosen.config({**flags, "init_from": f"{IMPORTED}{source}"})
     from tf2rl_ports.training.attempt import train_here
-    from tf2rl_ports.training.imported import Imported
     from tf2rl_ports.training.tf1 import require_origins_inputs
 
     require_origins_inputs(config.settings, config.owner)
     with config.in_gin():
-        imported = Imported(port.read_tf1(source, config.settings))
+        imported = port.read_tf1(source, config.settings)
         return train_here(Job(config, chosen.preset.name if chosen.preset else None, folder), port, imported)

@@ -5,14 +5,13 @@ import errno
 import functools
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import keras
 
 from tf2rl_ports.compute import gpus
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.compute.runtime import one_thread_per_operation, set_arithmetic
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.envs.player import replay_seconds
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 from tf2rl_ports.policy.video import picture_of, require_video
@@ -27,14 +26,13 @@ from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.training import sizes
 from tf2rl_ports.training.callbacks import Callbacks
+from tf2rl_ports.training.configure import objects_of_run
 from tf2rl_ports.training.contract import Plan, Port
 from tf2rl_ports.training.environment import introduction, require_same_environment, warn_of_environment
-from tf2rl_ports.training.imported import Imported
-from tf2rl_ports.training.job import Job
+from tf2rl_ports.training.job import Job, mirror_record, starting_point
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
-from tf2rl_ports.training.registry import port_of
-from tf2rl_ports.training.resume import mirror_record, starting_point
 from tf2rl_ports.training.show import announce_settings
+from tf2rl_ports.training.tf1 import Converted
 from tf2rl_ports.training.trainer import Trainer
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
 
@@ -43,18 +41,19 @@ logger = logging.getLogger(__name__)
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
-def train_here(job: Job, port: Port | None = None, imported: Imported | None = None) -> RunSummary:
+def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSummary:
     """`port` is the one that launched the job, which may have kept something for its trainer.
 
     With `imported`, the run is only set up and saved.
     """
-    port, settings = port or port_of(job.config), job.config.settings
+    settings = job.config.settings
     if port.keeps_cores_busy(settings):
         one_thread_per_operation()
     devices = gpus.choose_devices(job.devices, settings.gpu_id or 0).executing(settings.execution)
     set_arithmetic(tensor_float_32=settings.tensor_float_32, deterministic=settings.deterministic)
     plan = _checked_plan(port, job)
     callbacks = Callbacks([*(part() for part in settings.callbacks), *job.callbacks])
+    objects_of_run[job.out.resolve()] = job.config.objects
     checkpoints = Checkpoints(job.out)
     mirror = Mirror(job.out, job.mirror) if job.mirror else None
     with (
@@ -63,13 +62,12 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
         claimed(job.mirror) if job.mirror else contextlib.nullcontext(),
     ):
         checkpoint = starting_point(job, checkpoints, mirror)
+        record = existing_record(job.out)
         if checkpoint:
             job = with_stored_source(job, checkpoint)
-            require_same_environment(plan, checkpoint, existing_record(job.out))
-        if checkpoint and _nothing_left(job, checkpoint):
-            logger.info(
-                "%s is already at step %s: nothing to do.", job.out, f"{checkpoint.progress['agent_steps']:,}"
-            )
+            require_same_environment(plan, checkpoint, record)
+        if checkpoint and _nothing_left(job, checkpoint, record):
+            logger.info("%s is already at step %s: nothing to do.", job.out, f"{checkpoint.steps:,}")
             if mirror:
                 mirror.update()
             return RunSummary.read(job.out)
@@ -83,15 +81,16 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                     state = checkpoint.read("state")
                     trainer.restore(state)
                     callbacks.restore(state.get("callbacks", {}))
-            _require_frozen(trainer)
+            if settings.frozen_layers and all(
+                one.trainable for one in named_layers(trainer.networks()).values()
+            ):
+                raise BadInput("frozen_layers needs a port that makes its agent with `build_agent`.")
             capture_policy = functools.partial(policy_state, trainer.policy, job.config)
-            started_from = (
-                start.apply(trainer) if start else checkpoint and existing_record(job.out).get("started_from")
-            )
+            started_from = start.apply(trainer) if start else checkpoint and record.get("started_from")
             progress = checkpoint.progress if checkpoint else {}
             description = {
                 "port": job.config.port,
-                "preset": existing_record(job.out).get("preset") or job.preset,
+                "preset": record.get("preset") or job.preset,
                 "seed": settings.seed,
                 "environment": plan.protocol,
                 "devices": devices.names,
@@ -113,7 +112,7 @@ def train_here(job: Job, port: Port | None = None, imported: Imported | None = N
                 replay_bytes=plan.replay_bytes,
             )
             if imported:
-                run.save_imported(imported.converted.agent_steps)
+                run.save_imported(imported.agent_steps)
             else:
                 _train(job, plan, trainer, run, devices)
         return RunSummary.read(job.out)
@@ -161,31 +160,19 @@ def _checked_plan(port: Port, job: Job) -> Plan:
         with contextlib.closing(port.make_env(settings, render=True)) as env:
             env.reset(seed=0)
             picture_of(env)
-    if job.mirror and _nested(job.out.resolve(), job.mirror.resolve()):
+    out, mirror = job.out.resolve(), job.mirror and job.mirror.resolve()
+    if mirror and (out.is_relative_to(mirror) or mirror.is_relative_to(out)):
         raise BadInput(f"The mirror {job.mirror} and the run folder {job.out} must not lie in one another.")
     return plan
 
 
-def _nested(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
-
-
-def _nothing_left(job: Job, checkpoint: Checkpoint) -> bool:
-    record, saved_steps = existing_record(job.out), checkpoint.progress["agent_steps"]
-    if record.get("status") != "finished" or record.get("agent_steps") != saved_steps:
+def _nothing_left(job: Job, checkpoint: Checkpoint, record: dict) -> bool:
+    if record.get("status") != "finished" or record.get("agent_steps") != checkpoint.steps:
         return False
     # With the same goal as then, a run that a callback stopped early is finished too.
-    steps = job.config.settings.steps
-    same_goal = f"{job.config.owner}.steps = {steps}" in checkpoint.progress["config"].splitlines()
-    same_goal &= checkpoint.setting("stop_at_return") == job.config.settings.stop_at_return
-    return same_goal or (steps is not None and saved_steps >= steps)
-
-
-def _require_frozen(trainer: Trainer) -> None:
-    if trainer.settings.frozen_layers and all(
-        each.trainable for each in named_layers(trainer.networks()).values()
-    ):
-        raise BadInput("frozen_layers needs a port that makes its agent with `build_agent`.")
+    steps, at_return = job.config.settings.steps, job.config.settings.stop_at_return
+    same_goal = (checkpoint.setting("steps"), checkpoint.setting("stop_at_return")) == (steps, at_return)
+    return same_goal or (steps is not None and checkpoint.steps >= steps)
 
 
 @contextlib.contextmanager

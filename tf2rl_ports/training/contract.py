@@ -12,8 +12,7 @@ import keras
 
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.compute.devices import Devices
-from tf2rl_ports.config import CommonSettings
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import CommonSettings, EnvSettings
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.make import check_api, protocol_of, with_reading
 from tf2rl_ports.envs.spaces import Spaces

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.upgrade import upgraded
 from tf2rl_ports.envs.make import check_api

@@ -13,7 +13,7 @@ import keras
 
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.compute.devices import Devices
-from tf2rl_ports.config.packing import Travelling
+from tf2rl_ports.config.packing import PicklableEnvFactory
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
@@ -201,7 +201,7 @@ class OnPolicyPort(GymPort[S]):
             )
         if not processes:
             return Players(self.env_factory(settings), seeds)
-        factory = Travelling(_with_registration(self.env_factory(settings), settings.env))
+        factory = PicklableEnvFactory(_with_registration(self.env_factory(settings), settings.env))
         patience = _OWN_SHARE_OF_STALL * settings.stall_seconds
         return PlayersInProcesses(factory, seeds, min(processes, len(seeds)), patience)
 

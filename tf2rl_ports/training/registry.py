@@ -4,15 +4,15 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+import tf2rl_ports
+from tf2rl_ports import user_code
 from tf2rl_ports.compute.runtime import start_tensorflow
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.config.users_gin import callers_gin_set_aside
+from tf2rl_ports.config.users_gin import UsersGin
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.user_code import objects
-from tf2rl_ports.user_code.modules import import_user_module
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Port
@@ -32,10 +32,10 @@ PORTS = {
 }
 
 
-def get_port(name: str, **role: object) -> "Port":
+def get_port(name: str, given: Mapping[str, Any] | None = None, **role: object) -> "Port":
     """A stock port's name, or `module:Class`. `train` passes its `job_name`, `task` and `learner` as `role`."""
-    if objects.is_name(name):
-        return _outside_port(name)
+    if user_code.is_name(name):
+        return _outside_port(name, given or {})
     if name not in PORTS:
         raise BadInput(f"Unknown port {name!r}.{did_you_mean(name, PORTS)} The ports are {', '.join(PORTS)}.")
     module, _, attribute = PORTS[name].partition(":")
@@ -48,16 +48,12 @@ def get_port(name: str, **role: object) -> "Port":
 
 
 def port_of(config: Config) -> "Port":
-    with objects.given(config.objects):
-        return get_port(config.port)
+    return get_port(config.port, config.objects)
 
 
 def stock_name(port_type: type) -> str | None:
-    for name, path in PORTS.items():
-        module, _, attribute = f"tf2rl_ports.ports.{path}".partition(":")
-        if getattr(sys.modules.get(module), attribute, None) is port_type:
-            return name
-    return None
+    names = {f"tf2rl_ports.ports.{path}": name for name, path in PORTS.items()}
+    return names.get(user_code.name_of(port_type))
 
 
 def owners_of(port: "Port") -> list[str]:
@@ -75,34 +71,25 @@ def owners_of(port: "Port") -> list[str]:
 
 def ports_in(modules: Sequence[str]) -> list[str]:
     """Those that these modules define, each as `module:Class`."""
-    if not modules:
-        return []
-    start_tensorflow()
-    from tf2rl_ports.training.contract import Port
-
-    with callers_gin_set_aside():
-        for module in modules:
-            import_user_module(module)
-    classes = [each for name in modules for _, each in inspect.getmembers(sys.modules[name], inspect.isclass)]
-    ports = [each for each in classes if issubclass(each, Port) and not inspect.isabstract(each)]
-    return sorted({objects.name_of(each) for each in ports if each.__module__ in modules})
+    base = tf2rl_ports.Port  # Which starts TensorFlow, before the modules do.
+    with UsersGin(imports=list(modules)).active():
+        classes = [
+            each for name in modules for _, each in inspect.getmembers(sys.modules[name], inspect.isclass)
+        ]
+    ports = [each for each in classes if issubclass(each, base) and not inspect.isabstract(each)]
+    return sorted({user_code.name_of(each) for each in ports if each.__module__ in modules})
 
 
-def _outside_port(name: str) -> "Port":
-    start_tensorflow()
-    from tf2rl_ports.config import CommonSettings
-    from tf2rl_ports.training.contract import Port
-
-    with callers_gin_set_aside():
-        found = objects.find(name)
-    if not (isinstance(found, type) and issubclass(found, Port)):
+def _outside_port(name: str, given: Mapping[str, Any]) -> "Port":
+    base = tf2rl_ports.Port
+    with UsersGin(objects=dict(given)).active():
+        found = user_code.find(name)
+    if not (isinstance(found, type) and issubclass(found, base)):
         raise BadInput(f"{name} is not a subclass of tf2rl_ports.Port.")
     if inspect.isabstract(found):
-        raise BadInput(
-            f"{name} lacks {', '.join(sorted(found.__abstractmethods__))}, which every port needs."
-        )
+        raise BadInput(f"{name} lacks {', '.join(sorted(found.__abstractmethods__))}, which a port needs.")
     settings_type = getattr(found, "settings_type", None)
-    if not (isinstance(settings_type, type) and issubclass(settings_type, CommonSettings)):
+    if not (isinstance(settings_type, type) and issubclass(settings_type, tf2rl_ports.CommonSettings)):
         raise BadInput(f"{name} needs a settings_type: a frozen dataclass that subclasses CommonSettings.")
     if inspect.get_annotations(settings_type) and "__dataclass_fields__" not in vars(settings_type):
         raise BadInput(f"{settings_type.__name__} needs the decorator @dataclass(frozen=True, kw_only=True).")

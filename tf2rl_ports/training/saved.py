@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tf2rl_ports.compute.gpus import choose_devices
 from tf2rl_ports.config.resolved import Config
@@ -66,8 +66,9 @@ class SavedPolicy:
             "policy": self.state,
         }
 
-    def build(self, trust: Trust, bindings: Sequence[str] = ()) -> tuple[Config, "Policy"]:
-        config = config_from_text(self.port, self.config_text, bindings, trust=trust)
+    def build(self, trust: Trust, bindings: Sequence[str] = (), **options: Any) -> tuple[Config, "Policy"]:
+        """`options` are those of `config_from_text`."""
+        config = config_from_text(self.port, self.config_text, bindings, trust=trust, **options)
         if bindings:
             trained = config_from_text(self.port, self.config_text, trust=config.trust).settings
             config = dataclasses.replace(config, settings=config.settings.for_weights_of(trained))

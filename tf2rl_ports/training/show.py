@@ -1,13 +1,18 @@
 """A configuration as the user is told of it: in full by `show`, and in notices as a run starts."""
 
+import ast
+import contextlib
 import dataclasses
+import inspect
+import itertools
 import logging
-from typing import TYPE_CHECKING
+import re
+import textwrap
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.spaces import Box, Dict
 
 from tf2rl_ports.config import upgrade
-from tf2rl_ports.config.meanings import meanings_of
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
 from tf2rl_ports.run import memory
@@ -26,10 +31,15 @@ _CHECKPOINTS_DURING_A_SAVE = 3
 
 def explained(config: Config, preset: Preset | None) -> str:
     """A gin file with each setting's meaning, and what a run would need."""
-    meanings = meanings_of(config)
+    meanings = {
+        f"{config.owner}.{name}": text for name, text in field_meanings(type(config.settings)).items()
+    }
+    for part in config.parts():
+        owner = getattr(part, "short_name", part.name)
+        meanings |= {f"{owner}.{name}": text for name, text in parameter_meanings(part.function).items()}
     lines = [f"{WRITTEN_BY_US}{preset.name if preset else config.port}."]
     lines += [f"# {preset.about}."] if preset else []
-    lines += ["", *(f"import {module}" for module in config.imports)]
+    lines += ["", *(f"import {module}" for module in config.users_code.imports)]
     for name, value in config.bindings().items():
         lines += [f"# {meanings[name]}"] if name in meanings else []
         lines.append(f"{name} = {value}")
@@ -37,6 +47,24 @@ def explained(config: Config, preset: Preset | None) -> str:
     if preset and preset.expect:
         notes.append(f"Expect from the preset, if it is not changed: {preset.expect}.")
     return "\n".join([*lines, "", *(f"# {note}" for note in notes), upgrade.MARK])
+
+
+def field_meanings(settings_type: type) -> dict[str, str]:
+    """The docstring under each field. A subclass that only changes a default keeps the meaning."""
+    found = {}
+    for owner in reversed(settings_type.__mro__):
+        with contextlib.suppress(OSError, TypeError, SyntaxError):  # Its source may be gone.
+            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+            for pair in itertools.pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = " ".join(text.split())
+    return found
+
+
+def parameter_meanings(function: Any) -> dict[str, str]:
+    """The lines `name: meaning` in a part's docstring."""
+    return dict(re.findall(r"^\s*(\w+): (.+)$", inspect.getdoc(function) or "", re.MULTILINE))
 
 
 def announce_settings(config: Config, plan: "Plan") -> None:

@@ -10,11 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.rl.named_weights import layer_of, named_weights
+from tf2rl_ports.rl.optimizers import Adam
+from tf2rl_ports.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +44,61 @@ class Converted:
     """For each weight, its optimizer's slots under TF1's names: rms, mg and momentum, or m and v."""
     adam_powers: Arrays = field(default_factory=dict)
     """For each network's prefix, both betas to the power of its number of updates."""
+
+    def apply(self, trainer: Trainer) -> dict[str, Any]:
+        """Unlike a warm start, it takes everything or nothing. Returns what `run.json` records of it."""
+        ours = named_weights(trainer.networks())
+        self._require_fit(ours)
+        for name, value in self.weights.items():
+            ours[name].assign(value)
+        fresh = self._fill_optimizers(trainer, ours)
+        trainer.adopt_weights()
+        trainer.schedule.last_eval_step = self.agent_steps
+        if len(fresh) == sum(weight.trainable for weight in ours.values()):
+            optimizer = "The file has no state for this optimizer, so it starts afresh."
+        elif fresh:
+            optimizer = f"The optimizer's state is taken, except for {some_of(fresh)}."
+        else:
+            optimizer = "The optimizer's state is taken."
+        logger.info("Read %s, of step %s. %s", self.source, f"{self.agent_steps:,}", optimizer)
+        record = {"source": self.source, "port": "tf1", "agent_steps": self.agent_steps}
+        return {**record, "taken": list(dict.fromkeys(map(layer_of, self.weights))), "fresh": []}
+
+    def _require_fit(self, ours: dict[str, keras.Variable]) -> None:
+        theirs = self.weights
+        # A constant that follows from the settings, such as LPQ's temperature, is in no file.
+        lacking = [name for name, weight in ours.items() if name not in theirs and weight.ndim]
+        misfits = [
+            f"{name} is {list(value.shape)} there and {list(ours[name].shape)} here"
+            for name, value in theirs.items()
+            if name in ours and value.shape != tuple(ours[name].shape)
+        ]
+        faults = {
+            "It would lose": [name for name in theirs if name not in ours],
+            "It lacks": lacking,
+            "Shapes differ:": misfits,
+        }
+        if found := "".join(f"\n  {kind} {some_of(names)}." for kind, names in faults.items() if names):
+            raise BadInput(
+                f"{self.source} is not of the network that these settings build. Import into the original "
+                f"preset, with the --env and -p that it was trained with.{found}"
+            )
+
+    def _fill_optimizers(self, trainer: Trainer, ours: dict[str, keras.Variable]) -> list[str]:
+        """Returns the names of the trained weights that keep fresh slots."""
+        filled = set()
+        for optimizer in trainer.agent.holdings.optimizers():
+            for name, saved in self.slots.items():
+                slots = optimizer.slots_of(ours[name])
+                for kind in slots.keys() & saved.keys():
+                    if saved[kind].shape != slots[kind].shape:
+                        raise BadInput(f"The optimizer's state for {name} differs from it in shape.")
+                    slots[kind].assign(saved[kind])
+                    filled.add(name)
+                network = name.removesuffix("/".join(name.split("/")[-2:]))
+                if isinstance(optimizer, Adam) and slots and "m" in saved and network in self.adam_powers:
+                    optimizer.powers.assign(self.adam_powers[network])
+        return [name for name, weight in ours.items() if weight.trainable and name not in filled]
 
 
 class OldCheckpoint:
@@ -124,15 +183,12 @@ def fold_batch_norm(converted: Converted, norm: str, following: str) -> None:
     gamma, beta, mean, variance = (weights.pop(name).astype(np.float64) for name in parts)
     scale = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON)
     weights[f"{following}/kernel"] = (scale[:, None] * kernel).astype(np.float32)
-    weights[f"{following}/bias"] = (weights[f"{following}/bias"] + (beta - scale * mean) @ kernel).astype(
-        np.float32
-    )
+    bias = weights[f"{following}/bias"] + (beta - scale * mean) @ kernel
+    weights[f"{following}/bias"] = bias.astype(np.float32)
     # The moments of the old kernel are those of other inputs. The bias's gradient is as it was.
     for name in (*parts, f"{following}/kernel"):
         converted.slots.pop(name, None)
-    logger.info(
-        "The batch normalisation %s is folded into %s, which gives the same outputs.", norm, following
-    )
+    logger.info("The batch normalisation %s is folded into %s, with the same outputs.", norm, following)
 
 
 def require_setting(name: str, ours: object, origins: object) -> None:

@@ -6,8 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
 
-from tf2rl_ports.config import EnvName, Part, choice, choices, free, used_only
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import EnvName, EnvSettings, Part, choice, choices, free, used_only
 from tf2rl_ports.envs import CATCH
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput

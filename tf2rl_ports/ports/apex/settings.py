@@ -7,8 +7,7 @@ from typing import Annotated, ClassVar, Literal
 from annotated_types import Ge, Le, Len
 from pydantic import AfterValidator, BeforeValidator
 
-from tf2rl_ports.config import Part, choice, choices, free, used_only
-from tf2rl_ports.config.env_settings import EnvSettings
+from tf2rl_ports.config import EnvSettings, Part, choice, choices, free, used_only
 from tf2rl_ports.envs.names import canonical_name
 from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS
