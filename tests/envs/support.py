@@ -44,9 +44,9 @@ def batch_of(observations):
     return tf.nest.map_structure(lambda *parts: np.array(parts), *observations)
 
 
-def assert_export_acts_alike(run, folder, observations):
+def assert_export_acts_alike(run, folder, observations, atol=1e-5):
     policy, exported = tf2rl_ports.load(run), tf.saved_model.load(tf2rl_ports.export(run, folder))
     actions = [policy.act(each) for each in observations]
     assert all(action in policy.spaces.action for action in actions)
-    np.testing.assert_allclose(exported.act(batch_of(observations)), actions, atol=1e-5)
+    np.testing.assert_allclose(exported.act(batch_of(observations)), actions, atol=atol)
     return actions

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
-from tf2rl_ports.training.pretrained import all_pretrained
 
 import tf2rl_ports
 from tests.envs.support import batch_of, touch
@@ -18,9 +17,11 @@ from tests.envs.test_generated_spaces import Sampled
 from tests.support import ROOT
 from tf2rl_ports import BadInput
 from tf2rl_ports.cli.main import main
+from tf2rl_ports.config.trust import NO_TRUST
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.reading import part_at
 from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.training.presets import all_pretrained
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import find_policy
 
@@ -96,7 +97,7 @@ def test_every_shipped_policy_acts_alike_in_both_formats(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Navigation generates its rooms here.
     cases = []
     for name in all_pretrained():
-        config, policy = find_policy(f"pretrained:{name}").build()
+        config, policy = find_policy(f"pretrained:{name}").build(NO_TRUST)
         policy.xla, observations = False, []
         with config.in_gin(), contextlib.closing(port_of(config).make_env(config.settings)) as env:
             player, rng = Player(env, seed=0), np.random.default_rng(0)

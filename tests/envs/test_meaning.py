@@ -14,7 +14,8 @@ from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.reading import Handling
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.wrappers import flatten_action, flatten_observation
-from tf2rl_ports.policy.compatibility import differences, nested, sample_parts
+from tf2rl_ports.policy.compatibility import differences
+from tf2rl_ports.policy.probe import nested, sample_parts
 
 PAIR, TWO = Box(-1, 1, (2,)), Discrete(2)
 AB, BA = Dict([("a", PAIR), ("b", PAIR)]), Dict([("b", PAIR), ("a", PAIR)])

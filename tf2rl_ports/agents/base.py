@@ -21,6 +21,7 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import ActionRule, Deterministic, Policy
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.losses import penalty_of
 from tf2rl_ports.rl.optimizers import KerasOptimizer, Optimizer, as_optimizer
 from tf2rl_ports.rl.seeds import stream
 from tf2rl_ports.rl.transitions import AgentActions
@@ -65,6 +66,8 @@ class Agent(metaclass=_NotesHoldings):
     usual_rows: int | None = None
     numpy_network: Callable[[Any], Any] | None = None
     """Set by a loop, while it acts in the place of `model`."""
+    evaluation_rng: np.random.Generator | None = None
+    """Set while a subclass's rule is evaluated: `action_rule` then draws the action that does not explore."""
     private_weights: Sequence[tf.Tensor] = ()
     """A thread's copy of the model's weights, on which it acts and takes gradients."""
     saved_in_order: ClassVar[tuple[str, ...]] = ("optimizer",)
@@ -116,6 +119,8 @@ class Agent(metaclass=_NotesHoldings):
         """`act`, in the agent's units."""
         if rng is not None:
             return self.explore(observation, rng)
+        if self.evaluation_rng:
+            return self.action_rule.draw(self.outputs(observation), self.evaluation_rng)
         return self.execute(self.action_rule.best, self.outputs(observation)[None])[0]
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
@@ -178,6 +183,9 @@ class Agent(metaclass=_NotesHoldings):
         rows = tf.cast(columns[0].shape[0] or tf.shape(columns[0])[0], tf.float32)
         learnt = set(map(id, variables))
         trained = [each for each in networks if learnt & set(map(id, weights.trainable(each)))]
+        scale = next(
+            (each.loss_scale() for each in self.holdings.optimizers() if each.variables is variables), 1.0
+        )
         if self.private_weights:
             pairs = zip(self.model.variables, self.private_weights, strict=True)
             private = {id(weight.value): own for weight, own in pairs}
@@ -187,16 +195,20 @@ class Agent(metaclass=_NotesHoldings):
             replica_batch = tf.nest.pack_sequence_as(batch, replica_columns)
             with self.own_weights(), self.faster_passes():
                 losses, metrics = loss(replica_batch)
-                penalties = [tf.reduce_sum(penalty) for network in trained for penalty in network.losses]
+                penalty = penalty_of(trained, tf.cast(tf.shape(replica_columns[0])[0], tf.float32))
             require_one_for_each_row(losses, replica_columns[0])
             if isinstance(importance := getattr(replica_batch, "importance", None), tf.Tensor):
                 losses, metrics = importance * losses, {"td_error": tf.abs(losses), **metrics}
-            losses = (losses / rows if self.reduction == "mean" else losses) + sum(penalties) / rows
-            return losses, {**{name: _by_row(each, losses) for name, each in metrics.items()}, "loss": losses}
+            losses = (losses / rows if self.reduction == "mean" else losses) + penalty / rows
+            return scale * losses, {
+                **{name: _by_row(each, losses) for name, each in metrics.items()},
+                "loss": losses,
+            }
 
         # Batch statistics are summed across devices in mid-pass, which XLA cannot span.
         xla = self.use_xla and not any(network.non_trainable_variables for network in trained)
         gradients, metrics = self.devices.gradients(per_example_loss, columns, variables, xla=xla)
+        gradients = [tf.cast(gradient, tf.float32) / scale for gradient in gradients]
         return gradients, {**metrics, "loss": tf.reduce_sum(metrics["loss"])}
 
     def apply(
@@ -216,8 +228,12 @@ class Agent(metaclass=_NotesHoldings):
 
     def add_target(self, network: keras.Model, target: keras.Model | None = None) -> keras.Model:
         """For `__init__`: a target network that follows `network`. By default it is a copy."""
-        self.target_pairs.append((weights.copy_of(network) if target is None else target, network))
-        return self.target_pairs[-1][0]
+        # A function that builds networks may have put the same layer objects in both.
+        if target is None or weights.share_weights(target, network):
+            target = weights.copy_of(network)
+        weights.share_statistics(target, network)
+        self.target_pairs.append((target, network))
+        return target
 
     def move_targets(self) -> None:
         """Moves each target `tau` of the way to its network, as TensorFlow code."""
@@ -232,6 +248,7 @@ class Agent(metaclass=_NotesHoldings):
         """Makes each target a copy of its network, after that was given trained weights."""
         for target, network in self.target_pairs:
             weights.blend_into(target, network)
+        self.holdings.finalize()
 
     def for_thread(self, execute: Executor) -> Self:
         """A shallow copy that computes where `execute` does. Its updates change the shared weights."""
@@ -324,7 +341,7 @@ def require_one_for_each_row(losses: tf.Tensor, rows: tf.Tensor) -> None:
 
 @functools.cache
 def _is_users(kind: type, method: str) -> bool:
-    return not getattr(kind, method).__module__.startswith("tf2rl_ports.")
+    return not getattr(kind, method, Agent.act).__module__.startswith("tf2rl_ports.")
 
 
 def _by_row(metric: Any, rows: tf.Tensor) -> tf.Tensor:

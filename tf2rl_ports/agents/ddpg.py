@@ -72,7 +72,9 @@ class DDPG(Agent):
 
     def weight_decay(self, network: keras.Model) -> tf.Tensor | float:
         decayed = [each for each in weights.trainable(network) if self.l2_on_biases or len(each.shape) > 1]
-        return self.l2 * sum(tf.reduce_sum(tf.square(each)) for each in decayed) if self.l2 else 0.0
+        if not self.l2:
+            return 0.0
+        return self.l2 * sum(tf.reduce_sum(tf.square(tf.cast(each, tf.float32))) for each in decayed)
 
     def explore(self, observation: Any, rng: np.random.Generator) -> np.ndarray:
         self.last_noise = self.noise(self.last_noise, rng)

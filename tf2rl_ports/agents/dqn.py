@@ -43,7 +43,7 @@ class DQN(QLearning):
         errors = td_target - losses.of_actions(q, batch.action)
         td_losses = self.error_loss(errors)
         metrics = {"td_loss": td_losses, "td_error": tf.abs(errors), "td_target": td_target}
-        return td_losses, {**metrics, "q": q, "next_q": next_q}
+        return td_losses, {**metrics, "q": losses.without_masks(q), "next_q": losses.without_masks(next_q)}
 
     def explore(self, observation: Any, rng: np.random.Generator) -> int:
         if self.exploration == "boltzmann":

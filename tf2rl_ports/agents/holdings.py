@@ -29,6 +29,7 @@ class Holdings:
     def __init__(self, agent: "Agent") -> None:
         self._agent, self._attributes = agent, Attributes(agent)
         self._of_shared = dict(vars(agent.shared))
+        self._adapted: list[bytes] = []
 
     def follow_shared(self) -> None:
         """Gives a thread's copy what has been assigned to the shared agent meanwhile, as by a callback."""
@@ -79,6 +80,13 @@ class Holdings:
         kinds = (list, dict, set, collections.deque, np.ndarray, np.random.Generator)
         plain = {name: each for name, each in held if isinstance(each, kinds) and not _variables_in(each)}
         return {name: copy.deepcopy(each) for name, each in plain.items() if name not in _NOT_SAVED}
+
+    def make_constant(self) -> None:
+        """For an export: each variable that is not a network's gives way to its value."""
+        for name, held in vars(self._agent).items():
+            if any(map(_is_variable, tf.nest.flatten(held))):
+                values = [tf.identity(each) if _is_variable(each) else each for each in tf.nest.flatten(held)]
+                setattr(self._agent, name, tf.nest.pack_sequence_as(held, values))
 
     def read_model(self) -> list[tf.Tensor]:
         """TensorFlow copies on write, so these keep their values when the variables change."""
@@ -131,6 +139,17 @@ class Holdings:
         self._attributes.restore(state["attributes"])
         vars(agent).update(kept)
         agent.execute.varying = list(state["varying"])
+        self.finalize()
+
+    def finalize(self) -> None:
+        """After weights were assigned: layers such as `Normalization` keep tensors made from theirs."""
+        networks = self.networks()
+        adapted = [each.numpy().tobytes() for network in networks for each in weights.adapted(network)]
+        if adapted != self._adapted:
+            self._adapted = adapted
+            self._agent.execute.forget()
+            for network in networks:
+                weights.finalize(network)
 
     def _held(self, kind: type) -> list[Any]:
         held = tf.nest.flatten(list(vars(self._agent).values()))
@@ -159,6 +178,10 @@ def _is_layer(value: Any) -> bool:
     return isinstance(value, keras.Layer)
 
 
+def _is_variable(value: Any) -> bool:
+    return isinstance(value, tf.Variable | keras.Variable)
+
+
 def _variables_in(value: Any) -> list[tf.Variable]:
     variables = []
     for item in tf.nest.flatten(value):
@@ -166,6 +189,6 @@ def _variables_in(value: Any) -> list[tf.Variable]:
             variables += item.variables
         elif isinstance(item, Optimizer):
             variables += item.slots
-        elif isinstance(item, tf.Variable | keras.Variable):
+        elif _is_variable(item):
             variables.append(item)
     return variables

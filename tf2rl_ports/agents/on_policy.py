@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf2rl_ports.agents.base import Agent, Loss, Metrics
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.rl.distributions import Distribution, Gaussian, Softmax, distribution_for
@@ -38,6 +39,8 @@ class OnPolicyAgent(Agent):
         super().__init__(model, optimizer, **options)
         self.action_rule = self.distribution = distribution or _distribution_of(model, self.spaces)
         self.memory = np.zeros((1, memory_size(model)), np.float32)
+        if self.memory.size and self.overrides("policy_outputs"):
+            raise BadInput("With an LSTM, `policy_outputs` has no memory to work on. Override `one_step`.")
         self.drawn: np.ndarray | None = None
         """The latest draw of `explore`, before it was clipped to the bounds."""
 
@@ -49,6 +52,8 @@ class OnPolicyAgent(Agent):
                 *outputs, memory = self.model([observations, memory, tf.zeros_like(memory[:, 0])])
             else:
                 outputs = tf.nest.flatten(self.model(observations))
+                if self.overrides("policy_outputs") and not self.overrides("one_step"):
+                    outputs[0] = self.policy_outputs(observations)
         return outputs[0], outputs[1][:, 0] if outputs[1:] else tf.zeros_like(outputs[0][:, 0]), memory
 
     def forward(self, observations: np.ndarray, memory: np.ndarray) -> tuple[Any, Any, Any]:
@@ -60,7 +65,9 @@ class OnPolicyAgent(Agent):
         return self.execute(self.one_step, observations, memory, any_rows=any_rows)
 
     def policy_outputs(self, observations: Any) -> tf.Tensor:
-        return self.one_step(observations, None)[0]
+        if self.overrides("one_step"):
+            return self.one_step(observations, None)[0]
+        return tf.nest.flatten(self.model(observations))[0]
 
     def outputs(self, observation: Any) -> np.ndarray:
         parameters, _, self.memory = self.forward(np.asarray(observation)[None], self.memory)

@@ -117,7 +117,7 @@ class PolicyGradient(OnPolicyAgent):
                     name: rows * tf.reduce_mean(tf.cast(value, tf.float32))
                     for name, value in {**metrics, "loss": policy_losses}.items()
                 }
-                sums["loss"] += rows * sum(map(tf.reduce_sum, self.model.losses))
+                sums["loss"] += rows * losses.penalty_of([self.model], rows)
             objectives = [sums[name] for name in ("loss", "value_loss") if name in sums]
             gradients = [_present(tape.gradient(each, self.optimizer.variables)) for each in objectives]
             return (sums, gradients), ()

@@ -78,6 +78,10 @@ class Executor:
         with _COMPILING:
             return _Call(self, function, arguments, False).trace(self.devices, False, []).values
 
+    def forget(self) -> None:
+        """Everything is traced anew at its next call."""
+        self._programs.clear()
+
     def graph_of_update(self) -> bytes | None:
         """The largest graph so far, for TensorBoard."""
         programs = [each.compiled for variants in list(self._programs.values()) for each in variants]

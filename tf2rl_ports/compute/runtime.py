@@ -19,9 +19,10 @@ process_is_ours = False
 
 
 def own_the_process() -> None:
-    """For a command. A program that calls `train` keeps its GPUs and threads, which cannot be given back."""
+    """For a command. A program that calls `train` keeps its GPUs, threads and allocator as they are."""
     global process_is_ours
     process_is_ours = True
+    _keep_freed_memory()
 
 
 @functools.cache
@@ -32,7 +33,6 @@ def start_tensorflow() -> None:
     # oneDNN takes a third off a convolutional update; TensorFlow turns it on only for some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    _keep_freed_memory()
     with held_back(), _lasting_objects():
         import tensorflow as tf
 

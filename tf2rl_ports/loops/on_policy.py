@@ -38,7 +38,8 @@ class OnPolicyLoop(Loop, Generic[S]):
         self.minibatch_rng = minibatch_rng or stream(settings.seed, "minibatches")
         is_small = agent.model.count_params() * settings.num_envs <= _MOST_NUMPY_MULTIPLICATIONS
         is_stock = (
-            not agent.overrides("one_step", "forward") and len(getattr(agent.model, "outputs", ())) == 2
+            not agent.overrides("one_step", "forward", "policy_outputs")
+            and len(getattr(agent.model, "outputs", ())) == 2
         )
         suits = is_small and is_stock and settings.execution == "fast" and agent.use_xla
         suits = suits and type(collector) is Collector and not agent.devices.on_gpu

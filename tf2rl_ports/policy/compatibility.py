@@ -1,6 +1,5 @@
 """Whether weights that were trained in one environment's spaces mean the same in another's."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,6 @@ from gymnasium.spaces import Dict
 
 from tf2rl_ports.envs.reading import NUMERIC, Field, Path, Reading, name_of
 from tf2rl_ports.envs.spaces import Spaces
-
-_WIDE = 1e5
-"""Bounds further apart than this stand for none."""
 
 
 def differences(trained: Spaces, given: Spaces, *, any_image_size: bool = False) -> dict[str, str]:
@@ -43,29 +39,6 @@ def fields_of(space: Any) -> dict[Path, Field]:
     if isinstance(space, Dict):
         return {(key, *path): field for key in sorted(space) for path, field in fields_of(space[key]).items()}
     return {field.path: field for field in Reading.of(space).fields}
-
-
-def sample_parts(space: Any, count: int) -> list[dict[Path, np.ndarray]]:
-    """Random observations, the same each time."""
-    rng, fields = np.random.default_rng(0), fields_of(space)
-    return [{path: _sample(field.space, rng) for path, field in fields.items()} for _ in range(count)]
-
-
-def nested(parts: Mapping[Path, Any]) -> Any:
-    """An observation made of its parts. A dict with numbers for keys stands for a tuple."""
-    if () in parts:
-        return parts[()]
-    keys = dict.fromkeys(path[0] for path in parts)
-    return {key: nested({path[1:]: part for path, part in parts.items() if path[0] == key}) for key in keys}
-
-
-def _sample(space: Any, rng: np.random.Generator) -> np.ndarray:
-    low, high = (bound.astype(np.float64) for bound in Spaces(None, space).action_bounds)
-    near_zero = np.clip(0, low, high) + rng.normal(size=low.shape)
-    is_narrow = high - low < _WIDE
-    spread = rng.uniform(np.where(is_narrow, low, 0), np.where(is_narrow, high, 0))
-    values = np.clip(np.where(is_narrow, spread, near_zero), low, high).reshape(space.shape)
-    return np.asarray(values if np.issubdtype(space.dtype, np.floating) else np.rint(values), space.dtype)
 
 
 def _mean_the_same(one: Field, other: Field, any_image_size: bool) -> bool:

@@ -1,17 +1,18 @@
-"""The policy of an agent whose `act` or `choose` is a user's own, and so runs in Python."""
+"""The policy of an agent that chooses its actions by a rule of a user's own."""
 
 import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tensorflow as tf
 
-from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl.distributions import Distribution
 
 if TYPE_CHECKING:
     from tf2rl_ports.agents.base import Agent
+
+_IN_PYTHON = ("act", "choose", "outputs", "forward")
+_IN_TENSORFLOW = ("policy_outputs", "one_step", "as_policy")
 
 
 def own_action(agent: "Agent", observation: Any, rng: np.random.Generator | None) -> Any:
@@ -20,6 +21,16 @@ def own_action(agent: "Agent", observation: Any, rng: np.random.Generator | None
         return agent.choose(observation, rng)
     action = agent.act(observation, rng)
     return agent.spaces.from_env(action) if agent.spaces else action
+
+
+def with_own_rule(policy: Policy, agent: "Agent") -> Policy:
+    """`policy` is the agent's `as_policy`, which has any rule that is written in TensorFlow."""
+    has_own_draw = not type(agent.action_rule).__module__.startswith("tf2rl_ports.")
+    if agent.overrides(*_IN_PYTHON):
+        policy = OwnRulePolicy(agent, policy)
+    if has_own_draw or agent.overrides(*_IN_PYTHON, *_IN_TENSORFLOW):
+        policy.agent = agent
+    return policy
 
 
 class OwnRulePolicy(Policy):
@@ -34,16 +45,10 @@ class OwnRulePolicy(Policy):
         self._agent.reset()
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
-        return self._agent.act(self._as_in_training(observation), self._if_stochastic(rng))
+        return self._agent.act(self._as_in_training(self.spaces.carry(observation)), self._rng_for_agent(rng))
 
     def draw(self, observation: Any, rng: np.random.Generator) -> Any:
-        return own_action(self._agent, self._as_in_training(observation), self._if_stochastic(rng))
-
-    def best_actions(self, observations: Any) -> tf.Tensor:
-        raise BadInput(
-            f"{type(self._agent).__name__} has its own `act` or `choose`, which is Python and cannot be exported. "
-            "Write the rule in TensorFlow, in `policy_outputs`; or, if it only explores, name that method `explore`."
-        )
+        return own_action(self._agent, self._as_in_training(observation), self._rng_for_agent(rng))
 
     def _as_in_training(self, observation: Any) -> Any:
         """An actor tells its agent the previous action apart from the observation."""
@@ -52,6 +57,9 @@ class OwnRulePolicy(Policy):
         vars(self._agent)["previous_action"] = observation["previous_action"]
         return observation["observation"]
 
-    def _if_stochastic(self, rng: np.random.Generator | None) -> np.random.Generator | None:
+    def _rng_for_agent(self, rng: np.random.Generator | None) -> np.random.Generator | None:
         """A stochastic policy is evaluated by sampling. Given a generator, any other agent would explore."""
-        return rng if isinstance(self.rule, Distribution) else None
+        if isinstance(self.rule, Distribution):
+            return rng
+        self._agent.evaluation_rng = rng
+        return None

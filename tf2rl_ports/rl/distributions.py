@@ -29,7 +29,7 @@ def floored_softmax(logits: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, t
 
 
 def categorical(logits: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    distribution = _distributions().Categorical(logits)
+    distribution = _distributions().Categorical(_finite(logits))
     return distribution.log_prob(actions), distribution.entropy()
 
 
@@ -43,9 +43,6 @@ class Distribution(ABC):
     """How many numbers the network's policy head gives."""
     action_shape: tuple[int, ...]
     action_dtype = tf.int32
-
-    def action_spec(self, *leading: int | None) -> tf.TensorSpec:
-        return tf.TensorSpec([*leading, *self.action_shape], self.action_dtype)
 
     @abstractmethod
     def likelihood(self, parameters: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -132,7 +129,7 @@ class Bernoulli(Distribution):
 
     def likelihood(self, parameters: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         tfd = _distributions()
-        distribution = tfd.Independent(tfd.Bernoulli(parameters), 1)
+        distribution = tfd.Independent(tfd.Bernoulli(_finite(parameters)), 1)
         return distribution.log_prob(actions), distribution.entropy()
 
     def noise(self, batch_shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -193,6 +190,11 @@ def distribution_for(space: gym.Space, discrete_likelihood: Likelihood = categor
     if np.issubdtype(space.dtype, np.floating):
         return Gaussian(space)
     return MultiSoftmax(space.high.astype(np.int64) - space.low + 1)
+
+
+def _finite(logits: tf.Tensor) -> tf.Tensor:
+    """The same probabilities. A mask of -inf would make the entropy's gradient NaN."""
+    return tf.clip_by_value(logits, -1e9, 1e9)
 
 
 def _from_logits(logits: Any, uniform: Any, xp: Any) -> Any:

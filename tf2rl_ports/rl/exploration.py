@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_MASKED_BELOW = 1e5
+MASKED_BELOW = 1e5
 """An action whose value lies this far under the best is masked, by -inf or by a huge penalty."""
 
 
@@ -24,7 +24,9 @@ def sample_categorical(weights: np.ndarray, rng: np.random.Generator) -> np.ndar
 def from_weights(weights: Any, uniform: Any, xp: Any = np) -> Any:
     """`sample_categorical` from given numbers [..., 1]. For tensors, `xp` is `tf.experimental.numpy`."""
     cumulative = xp.cumsum(weights, axis=-1, dtype=uniform.dtype)
-    return xp.sum(cumulative[..., :-1] <= uniform * cumulative[..., -1:], axis=-1, dtype=np.int64)
+    sums, total = cumulative[..., :-1], cumulative[..., -1:]
+    # In float32 a draw can round up to the total, which must not choose a masked last action.
+    return xp.sum((sums <= uniform * total) & (sums < total), axis=-1, dtype=np.int64)
 
 
 def boltzmann(q_values: np.ndarray, rng: np.random.Generator) -> int:
@@ -34,4 +36,4 @@ def boltzmann(q_values: np.ndarray, rng: np.random.Generator) -> int:
 
 
 def _is_masked(q_values: np.ndarray) -> np.ndarray:
-    return q_values < q_values.max() - _MASKED_BELOW
+    return q_values < q_values.max() - MASKED_BELOW

@@ -123,7 +123,12 @@ def users_network(
     given = [tuple(output.shape[1:]) for output in keras.tree.flatten(outputs)]
     if given != wanted:
         raise BadInput(f"{name} must give outputs of shape {_with_batch(wanted)}, not {_with_batch(given)}.")
+    outputs = keras.tree.map_structure(_as_float32, outputs)
     return keras.Model([observation, *extra] if extra else observation, outputs)
+
+
+def _as_float32(output: keras.KerasTensor) -> keras.KerasTensor:
+    return output if output.dtype == "float32" else keras.ops.cast(output, "float32")
 
 
 def _with_batch(shapes: Sequence[tuple[int, ...]]) -> str:

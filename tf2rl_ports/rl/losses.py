@@ -1,5 +1,9 @@
 """Per-example losses and targets. The caller reduces them, so that sum versus mean is visible there."""
 
+import functools
+from collections.abc import Sequence
+
+import keras
 import tensorflow as tf
 
 
@@ -18,6 +22,13 @@ def of_actions(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
     """`values[b, actions[b]]`, from [B, A] and [B]. It compiles better than a gather, and passes over -inf."""
     chosen = tf.one_hot(actions, values.shape[-1], on_value=True, off_value=False)
     return tf.reduce_sum(tf.where(chosen, values, 0.0), axis=-1)
+
+
+def without_masks(values: tf.Tensor) -> tf.Tensor:
+    """For logs: in [B, A], each -inf becomes the mean of its row's other values."""
+    allowed = values > -float("inf")
+    total, count = (tf.reduce_sum(tf.where(allowed, each, 0.0), -1, keepdims=True) for each in (values, 1.0))
+    return tf.where(allowed, values, tf.math.divide_no_nan(total, count))
 
 
 def q_learning_target(
@@ -45,3 +56,22 @@ def policy_gradient(
     No gradient passes through the advantages. `distributions` has the log-probabilities and entropies.
     """
     return -(log_probabilities * tf.stop_gradient(advantages) + entropy_weight * entropies)
+
+
+def penalty_of(networks: Sequence[keras.Layer], rows: tf.Tensor) -> tf.Tensor | float:
+    """The sum of the networks' `losses`, after a pass on so many rows. Activity counts as its mean over them."""
+    inner = {id(layer): layer for each in networks for layer in each._flatten_layers(include_self=False)}
+    regularized = [layer for layer in (*networks, *inner.values()) if layer.activity_regularizer]
+    summed = {id(loss) for layer in regularized if _sums_activity() for loss in layer._get_own_losses()}
+    found = [loss for network in networks if id(network) not in inner for loss in network.losses]
+    sums = {id(loss): tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in found}
+    return sum(total / rows if key in summed else total for key, total in sums.items())
+
+
+@functools.cache
+def _sums_activity() -> bool:
+    """Keras 3.13 sums an activity regularizer over the batch, and later releases take the mean."""
+    with tf.init_scope():
+        layer = keras.layers.ActivityRegularization(l1=1.0, dtype="float32")
+        layer(tf.ones([2, 1]))
+        return float(layer.losses[0]) == 2

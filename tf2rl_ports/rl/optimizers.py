@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Decay, Positive
 from tf2rl_ports.rl.weights import backing
 
@@ -35,6 +36,10 @@ class Optimizer(ABC):
         variables: Sequence[tf.Variable] | None = None,
     ) -> None:
         """One step on all variables, or on the given ones; the slots of the others stay as they are."""
+
+    def loss_scale(self) -> tf.Tensor | float:
+        """The factor on the loss while its gradient is taken, against underflow in float16. `apply` is given none."""
+        return 1.0
 
     def freeze(self, variables: Sequence[Any]) -> None:
         """No step that is traced after this moves these variables. Their slots stay, unused."""
@@ -62,19 +67,16 @@ class Optimizer(ABC):
         self, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable] | None
     ) -> list[tuple[tf.Tensor, int]]:
         """Each gradient with its variable's position."""
-        trained, pairs = (
-            set(map(id, self.variables)),
-            zip(gradients, variables or self.variables, strict=True),
-        )
+        trained = set(map(id, self.variables))
         return [
-            (gradient, self._positions[id(variable)])
-            for gradient, variable in pairs
+            (tf.cast(gradient, tf.float32), self._positions[id(variable)])
+            for gradient, variable in zip(gradients, variables or self.variables, strict=True)
             if id(variable) in trained
         ]
 
     def _descend(self, position: int, step: tf.Tensor) -> None:
         variable = self._all[position]
-        variable.assign_sub(step)
+        variable.assign_sub(tf.cast(step, variable.dtype))
         if constraint := self._constraints.get(position):
             variable.assign(constraint(variable))
 
@@ -176,6 +178,9 @@ class KerasOptimizer(Optimizer):
             optimizer.build(self._weights)
         self.slots = list(map(backing, optimizer.variables))
 
+    def loss_scale(self) -> tf.Tensor | float:
+        return self.keras.scale_loss(1.0)
+
     def apply(
         self,
         gradients: Sequence[tf.Tensor],
@@ -183,20 +188,31 @@ class KerasOptimizer(Optimizer):
         variables: Sequence[tf.Variable] | None = None,
     ) -> None:
         steps = self._steps(gradients, variables)
-        gradients, weights = [step[0] for step in steps], [self._weights[step[1]] for step in steps]
+        weights = [self._weights[position] for _, position in steps]
         if self._follows_rate:
             self.keras.learning_rate.assign(learning_rate)
+
+        def on_replica(gradients: list[tf.Tensor]) -> None:
+            # Keras clips what each replica gives it, and then sums. So the first gives all, and the others zeros.
+            is_first = tf.equal(tf.distribute.get_replica_context().replica_id_in_sync_group, 0)
+            scale = self.loss_scale() * tf.cast(is_first, tf.float32)
+            pairs = zip(gradients, weights, strict=True)
+            self.keras.apply([tf.cast(scale * each, weight.dtype) for each, weight in pairs], weights)
+
         if tf.distribute.in_cross_replica_context():
-            # Keras sums what the replicas give it.
-            strategy = tf.distribute.get_strategy()
-            count = strategy.num_replicas_in_sync
-            strategy.run(lambda own: self.keras.apply([each / count for each in own], weights), (gradients,))
+            tf.distribute.get_strategy().run(on_replica, ([gradient for gradient, _ in steps],))
         else:
-            self.keras.apply(gradients, weights)
+            on_replica([gradient for gradient, _ in steps])
 
 
 def as_optimizer(optimizer: Any, model: keras.Layer, learning_rate: float | None = None) -> Optimizer:
     """One of TF1's as it is, or one of Keras's for the model's trainable weights."""
+    if not (model.built or model.weights):
+        raise BadInput(
+            f"{model.name} has no weights yet. Begin it with keras.Input, or call it once on a batch."
+        )
+    if any(output.dtype != "float32" for output in getattr(model, "outputs", ())):
+        raise BadInput(f"The outputs of {model.name} must be float32. Give its last layer dtype='float32'.")
     if isinstance(optimizer, keras.Optimizer):
         return KerasOptimizer(optimizer, model.trainable_variables, follows_rate=learning_rate is not None)
     if not isinstance(optimizer, Optimizer):

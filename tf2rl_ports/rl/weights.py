@@ -1,4 +1,4 @@
-"""Reading, restoring and blending the variables of Keras models and optimizers."""
+"""Reading, restoring, copying and blending the variables of Keras models and optimizers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,13 +22,23 @@ def backing(variable: Any) -> tf.Variable:
 
 def copy_of(model: keras.Model, *, same_weights: bool = True) -> keras.Model:
     """Another model of the same layers. Without `same_weights`, each is drawn afresh by its initializer."""
-    graph = isinstance(model, keras.Function | keras.Sequential)
-    copy = keras.models.clone_model(model, recursive=True) if graph else keras.models.clone_model(model)
+    is_graph = isinstance(model, keras.Function | keras.Sequential)
+    copy = keras.models.clone_model(model, None, _rebuilt, recursive=True) if is_graph else _rebuilt(model)
     if not copy.built:
         copy.build_from_config(model.get_build_config())
+    shapes = [[weight.shape for weight in each.weights] for each in (copy, model)]
+    if shapes[0] != shapes[1] or share_weights(copy, model):
+        raise BadInput(
+            f"Built from its get_config, {model.name} does not get weights of its own, of the same shapes. "
+            "Create its layers in __init__ or build, from arguments that get_config returns."
+        )
     if same_weights:
         blend_into(copy, model)
     return copy
+
+
+def share_weights(one: keras.Layer, other: keras.Layer) -> bool:
+    return not set(map(id, one.trainable_weights)).isdisjoint(map(id, other.trainable_weights))
 
 
 def values_of(variables: Sequence[Any]) -> list[np.ndarray]:
@@ -47,11 +57,65 @@ def restore(variables: Sequence[Any], values: Sequence[np.ndarray]) -> None:
         variable.assign(value)
 
 
+def load(model: keras.Layer, values: Sequence[np.ndarray]) -> None:
+    """`restore`, for all of a model's variables."""
+    restore(model.variables, values)
+    finalize(model)
+
+
+def finalize(model: keras.Layer) -> None:
+    """Call after assigning weights, as Keras's loader does. Earlier traces keep the old `adapted` values."""
+    for layer in _caching_layers(model):
+        layer.finalize_state()
+
+
+def adapted(model: keras.Layer) -> list[keras.Variable]:
+    return [weight for layer in _caching_layers(model) for weight in layer.non_trainable_weights]
+
+
+def share_statistics(target: keras.Layer, source: keras.Layer) -> None:
+    """Copies what `adapt` has computed, which a compiled sync could not make the target's layers see."""
+    for old, new in zip(_caching_layers(target), _caching_layers(source), strict=False):
+        blend_into(old, new)
+
+
 def blend_into(target: keras.Layer, source: keras.Layer, tau: float = 1.0) -> None:
     """`target = tau * source + (1 - tau) * target` for every weight; a plain copy by default.
 
-    The statistics by which observations are normalised are always copied: a blend would fit no data.
+    Integers and the statistics by which observations are normalised are always copied: a blend would fit no data.
     """
+    statistics = set(map(id, adapted(source)))
     for old, new in zip(target.weights, source.weights, strict=True):
-        copied = tau == 1.0 or new.name.startswith("running_")
+        is_statistic = id(new) in statistics or new.name.startswith("running_")
+        copied = tau == 1.0 or is_statistic or "float" not in new.dtype
         old.value.assign(tf.identity(new.value) if copied else tau * new.value + (1.0 - tau) * old.value)
+    if tf.executing_eagerly():
+        finalize(target)
+
+
+def _caching_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Those that compute with tensors made from their weights, as `Normalization` does."""
+    return [layer for layer in model._flatten_layers() if hasattr(layer, "finalize_state") and layer.weights]
+
+
+def _rebuilt(layer: keras.Operation) -> keras.Operation:
+    """From its config. Keras cannot restore a user's function or regularizer from there, so they are handed over."""
+    if isinstance(layer, keras.layers.Lambda):
+        return layer
+    try:
+        config = layer.get_config()
+        held = {name: getattr(layer, name, None) for name in config}
+        return type(layer).from_config(config | {name: each for name, each in held.items() if _is_code(each)})
+    except (NotImplementedError, TypeError, ValueError) as error:
+        if not getattr(layer, "variables", ()):
+            return layer
+        raise BadInput(
+            f"A target network needs a copy of {layer.name}, and Keras cannot rebuild it. Give "
+            f"{type(layer).__name__} a get_config that returns the arguments of its __init__."
+        ) from error
+
+
+def _is_code(value: Any) -> bool:
+    # One of Keras's initializers would repeat its draw.
+    is_of_keras = type(value).__module__.startswith("keras.")
+    return callable(value) and not is_of_keras and not isinstance(value, keras.Layer)

@@ -28,13 +28,15 @@ def evaluate(
     bindings: Sequence[str] = (),
     checkpoint: Choice = None,
     env: Any = None,
+    agent: Any = None,
     trust: bool = False,
 ) -> Evaluation:
     """Plays whole games by the port's evaluation rule; one seed gives one result.
 
     `video` is an `.mp4` or `.gif` file to film them in, and `picture` an image file for a navigation run's paths.
-    `bindings` change settings for this evaluation only, such as `dqn.eval_epsilon = 0`. `run`, `checkpoint` and
-    `trust` are as for `load`. `env` is as for `train`: another environment, or one that the run knows only by name.
+    `bindings` change settings for this evaluation only, such as `dqn.eval_epsilon = 0`. `run`, `checkpoint`,
+    `agent` and `trust` are as for `load`. `env` is as for `train`: another environment, or one that the run knows
+    only by name.
     """
     show_notices()
     require_whole(1, episodes=episodes)
@@ -45,7 +47,7 @@ def evaluate(
         saved = find_policy(run, checkpoint)
         flags = {"env": env, "env_kwargs": {} if isinstance(env, gym.Env) else None}
         objects = objects_of_run.get(Path(run).expanduser().resolve(), {})
-        config, policy = saved.build(Trust(trust), bindings, flags=flags, objects=objects)
+        config, policy = saved.build(Trust(trust), bindings, agent, flags=flags, objects=objects)
         port = port_of(config)
         if picture and not port.draws_paths:
             raise BadInput(NO_PATHS)

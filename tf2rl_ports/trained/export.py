@@ -5,6 +5,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
@@ -19,11 +20,13 @@ from tf2rl_ports.training.saved import Choice, find_policy
 logger = logging.getLogger(__name__)
 
 
-def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None, trust: bool = False) -> Path:
+def export(
+    run: StrPath, folder: StrPath, *, checkpoint: Choice = None, agent: Any = None, trust: bool = False
+) -> Path:
     """`tf.saved_model.load(folder).act(observations)` then maps a batch to the actions of `load(run).act`.
 
     With an LSTM it is `actions, state = act(observations, state)`, from `initial_state(batch_size)`, which is zeros.
-    A name that ends in `.tflite` or `.onnx` gives one file of that format.
+    A name that ends in `.tflite` or `.onnx` gives one file of that format. The rest is as for `load`.
     """
     show_notices()
     destination = Path(folder).expanduser()
@@ -31,7 +34,7 @@ def export(run: StrPath, folder: StrPath, *, checkpoint: Choice = None, trust: b
     is_file = suffix in (".tflite", ".onnx")
     if destination.exists() and (is_file or not destination.is_dir() or any(destination.iterdir())):
         raise BadInput(f"{destination} exists already. Export under a new name.")
-    config, policy = find_policy(run, checkpoint).build(Trust(trust))
+    config, policy = find_policy(run, checkpoint).build(Trust(trust), agent=agent)
     import tensorflow as tf
 
     from tf2rl_ports.trained import converted, saved_model

@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from tf2rl_ports.envs.reading import NUMERIC, Observed, Path, name_of
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import fields_of, nested, sample_parts
+from tf2rl_ports.policy.compatibility import fields_of
+from tf2rl_ports.policy.own_rule import OwnRulePolicy
 from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.policy.probe import agree, nested, sample_parts
 from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.rl.encoders import pack_batch
 
@@ -23,8 +25,17 @@ class Interface:
     Outputs are "actions", and an LSTM's "next_state"."""
 
     def __init__(self, policy: Policy, is_atari: bool, wrappers: Sequence[str]) -> None:
+        if isinstance(policy, OwnRulePolicy):
+            raise BadInput(
+                f"{type(policy.agent).__name__} chooses its actions in Python, which cannot be exported. Write the "
+                "rule in TensorFlow, in `policy_outputs`; or, if it only explores, name that method `explore`. For "
+                "the network without the rule, pass the port's stock agent as agent=."
+            )
         self.policy, self._is_atari, self._wrappers = policy, is_atari, wrappers
-        self._weights = [(variable, variable.numpy()) for variable in policy.model.variables]
+        networks = policy.agent.holdings.networks() if policy.agent else [policy.model]
+        self._weights = [(each, each.numpy()) for network in networks for each in network.variables]
+        if policy.agent:
+            policy.agent.holdings.make_constant()
         self._taken_names = {"state", "actions", "next_state"}
         self.fields = fields_of(policy.spaces.observation)
         self.parts = {path: self.new_spec(path, field.space) for path, field in self.fields.items()}
@@ -50,11 +61,8 @@ class Interface:
         # As constants: a loaded function does not keep variables alive, and converters need them so.
         with keras.StatelessScope([(each, tf.constant(value)) for each, value in self._weights]):
             if isinstance(policy, RecurrentPolicy):
-                return dict(
-                    zip(
-                        ("actions", "next_state"), policy.best_actions_and_states(packed, *state), strict=True
-                    )
-                )
+                actions, next_state = policy.best_actions_and_states(packed, *state)
+                return {"actions": actions, "next_state": next_state}
             return {"actions": policy.best_actions(packed)}
 
     def check(self, exported: Callable[[dict[str, np.ndarray]], Mapping[str, Any]]) -> None:
@@ -67,9 +75,7 @@ class Interface:
             for path, spec in self.parts.items()
         }
         if self.state:
-            inputs["state"] = (
-                np.random.default_rng(0).uniform(-1, 1, (_SAMPLES, policy.state_size)).astype("f4")
-            )
+            inputs["state"] = np.random.default_rng(0).random((_SAMPLES, policy.state_size), np.float32)
         outputs = exported(inputs)
         if not (self.state or np.array_equal(*(policy.outputs_for(nested(samples[0])) for _ in range(2)))):
             return  # The network draws noise of its own.
@@ -79,8 +85,7 @@ class Interface:
             wanted = {"actions": policy.act(nested(sample)), "next_state": getattr(policy, "state", None)}
             scale = policy.spaces.action_scaling[1] if policy.spaces.continuous else 1
             for name, batch in outputs.items():
-                error = np.abs(np.ravel(batch[index]).astype(np.float64) - np.ravel(wanted[name]))
-                if not np.all(error <= 1e-3 * (scale if name == "actions" else 1)):
+                if not agree(batch[index], wanted[name], scale if name == "actions" else 1):
                     raise BadInput(
                         f"The export does not act as the policy does, and was not kept. On one observation its {name} "
                         f"are {np.asarray(batch[index])}, and the policy's {wanted[name]}."

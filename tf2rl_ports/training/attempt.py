@@ -77,7 +77,7 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
             if checkpoint:
                 trainer.schedule.last_eval_step = checkpoint.progress["agent_steps"]
                 with announced("Restoring the run"):
-                    weights.restore(trainer.policy.model.variables, checkpoint.read("policy")["weights"])
+                    weights.load(trainer.policy.model, checkpoint.read("policy")["weights"])
                     state = checkpoint.read("state")
                     trainer.restore(state)
                     callbacks.restore(state.get("callbacks", {}))

@@ -18,7 +18,7 @@ from tf2rl_ports.envs.make import check_api, protocol_of, with_reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
-from tf2rl_ports.policy.own_rule import OwnRulePolicy
+from tf2rl_ports.policy.own_rule import with_own_rule
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.job import Job
@@ -82,12 +82,7 @@ class Port(ABC, Generic[S]):
 
     def policy_of(self, settings: S, agent: Agent) -> Policy:
         """The agent's policy, with whatever rule a subclass has."""
-        policy = agent.as_policy()
-        if agent.overrides("act", "choose"):
-            policy = OwnRulePolicy(agent, policy)
-        if agent.overrides("act", "choose", "policy_outputs"):
-            policy.agent = agent
-        return policy
+        return with_own_rule(agent.as_policy(), agent)
 
     def evaluate(
         self, settings: S, policy: Policy, episodes: int, seed: int, watch: Watch, render: bool

@@ -18,6 +18,7 @@ from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.run.history import Kept
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
+from tf2rl_ports.training.environment import network_spaces
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,9 @@ def policy_state(policy: Policy, config: Config) -> State:
         raise RunFailure("Training diverged: the weights hold NaN or infinity. They were not saved.")
     state: State = {"spaces": policy.spaces.state(), "weights": values}
     if config.users_code.sources:
-        state["probe"] = take_probe(policy)
+        state["probe"] = take_probe(policy.model, network_spaces(policy.spaces))
+    if policy.agent:
+        state["agent"] = {name: part for name, part in policy.agent.state().items() if name != "weights"}
     return state
 
 

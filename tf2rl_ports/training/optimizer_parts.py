@@ -66,5 +66,11 @@ def build_optimizer(part: Part, model: keras.Layer, *further: Any) -> Optimizer:
     built = part(weights.trainable(model), *further) if needs_variables else part()
     if not isinstance(built, keras.Optimizer):
         return as_optimizer(built, model, learning_rate=0.0)
+    inner = getattr(built, "inner_optimizer", built)
+    if inner.use_ema and not inner.ema_overwrite_frequency:
+        raise BadInput(
+            "With use_ema alone, Keras puts the averages in place as `fit` ends, and a run can always go on. Give "
+            "the optimizer an ema_overwrite_frequency too."
+        )
     follows = part.function is keras_optimizer and "learning_rate" not in (part.arguments["options"] or {})
     return KerasOptimizer(built, model.trainable_variables, follows_rate=follows)

@@ -23,6 +23,7 @@ from tf2rl_ports.state import State
 from tf2rl_ports.training.configure import StrPath, config_from_text
 from tf2rl_ports.training.presets import PRETRAINED, find_pretrained
 from tf2rl_ports.training.registry import port_of
+from tf2rl_ports.user_code import objects
 
 if TYPE_CHECKING:
     from tf2rl_ports.policy.policy import Policy
@@ -66,17 +67,37 @@ class SavedPolicy:
             "policy": self.state,
         }
 
-    def build(self, trust: Trust, bindings: Sequence[str] = (), **options: Any) -> tuple[Config, "Policy"]:
+    def config(self, trust: Trust, bindings: Sequence[str] = (), **options: Any) -> Config:
         """`options` are those of `config_from_text`."""
         config = config_from_text(self.port, self.config_text, bindings, trust=trust, **options)
         if bindings:
             trained = config_from_text(self.port, self.config_text, trust=config.trust).settings
             config = dataclasses.replace(config, settings=config.settings.for_weights_of(trained))
         choose_devices()
-        return config, self.policy_under(config)
+        return config
 
-    def policy_under(self, config: Config) -> "Policy":
+    def build(
+        self, trust: Trust, bindings: Sequence[str] = (), agent: Any = None, **options: Any
+    ) -> tuple[Config, "Policy"]:
+        """With the action rule of the run's agent, or of the class `agent`."""
+        options["flags"] = {**options.get("flags", {}), "agent": agent}
+        config = self.config(trust, bindings, **options)
+        if agent is not None or "agent" not in self.state or not (part := config.settings.agent):
+            return config, self.policy_under(config, own_rule=agent is not None)
+        try:
+            # A stored configuration leaves the class's module unimported. The trust has covered it by now.
+            if objects.is_name(part.name):
+                return self.build(config.trust, bindings, objects.find(part.name), **options)
+            return config, self.policy_under(config, own_rule=True)
+        except objects.Missing as error:
+            raise BadInput(
+                f"This run acts by a rule of its agent's own. {error} Pass that class as agent=, or the port's "
+                "stock agent for the network without the rule."
+            ) from error
+
+    def policy_under(self, config: Config, *, own_rule: bool = False) -> "Policy":
         """Refuses where the user's code was edited so that the network computes something else."""
+        from tf2rl_ports.compute.devices import Devices
         from tf2rl_ports.policy.probe import passes
         from tf2rl_ports.rl import weights
         from tf2rl_ports.training import sizes
@@ -86,13 +107,19 @@ class SavedPolicy:
         port, spaces = port_of(config), Spaces.from_state(self.state["spaces"])
         with config.in_gin():
             sizes.require_room(port, config.settings, Plan(spaces, {}, None))
-            policy = port.policy(config.settings, spaces)
-            weights.restore(policy.model.variables, self.state["weights"])
+            if own_rule:
+                policy = port.policy_of(config.settings, port.make_agent(config.settings, spaces, Devices()))
+            else:
+                policy = port.policy(config.settings, spaces)
+            weights.load(policy.model, self.state["weights"])
+            if policy.agent and "agent" in self.state:
+                policy.agent.restore({**self.state["agent"], "weights": self.state["weights"]})
+                policy = port.policy_of(config.settings, policy.agent)
             if edited and probe is None:
                 logger.warning(
                     "The code of %s has changed, and this run cannot tell if its network has.", edited
                 )
-            elif edited and probe and not passes(policy, probe):
+            elif edited and probe and not passes(policy.model, probe):
                 raise BadInput(
                     f"The code of {edited} has changed since this run was saved, and its network no longer gives "
                     "the saved outputs. Put the code back as it was, and give the new network another name."

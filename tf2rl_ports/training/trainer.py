@@ -159,7 +159,7 @@ class Trainer(Generic[S]):
     def _evaluate_between_steps(self, run: Run) -> None:
         if self.loop.trains_during_evaluation and not self.policy.agent:
             self._frozen = self._frozen or self.port.policy(self.settings, self.policy.spaces)
-            weights.restore(self._frozen.model.variables, weights.values_of(self.policy.model.variables))
+            weights.load(self._frozen.model, weights.values_of(self.policy.model.variables))
             self.evaluate_if_due(run, self._frozen)
         else:
             with self.loop.paused():

@@ -15,7 +15,9 @@ from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences, nested, sample_parts
+from tf2rl_ports.policy.compatibility import differences
+from tf2rl_ports.policy.probe import passes, take_probe
+from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.training.environment import network_spaces
@@ -61,7 +63,8 @@ class WarmStart:
                 "with `tf2rl-ports import`, or give that run's folder to --init_from."
             )
         saved = find_policy(source, settings.init_checkpoint)
-        config, policy = saved.build(trust)
+        config = saved.config(trust)
+        policy = saved.policy_under(config)
         networks, port = {"": policy.model}, port_of(config)
         stored = stored_agent(saved.checkpoint.read("state")) if saved.checkpoint else {}
         if stored and isinstance(port, GymPort):
@@ -104,6 +107,8 @@ class WarmStart:
         for layer in taken:
             for name, value in offered[layer].items():
                 ours[name].assign(value)
+        for network in networks.values():
+            weights.finalize(network)
         if fresh.keys().isdisjoint(named_layers({"": networks[""]})):
             self._require_same_outputs(networks[""], network_spaces(spaces), unused)
         logger.info(
@@ -161,12 +166,8 @@ class WarmStart:
         """For what no shape shows, such as an activation."""
         if differences(self.spaces, spaces) or any(name != ours for name, ours in self.names.items()):
             return
-        observations = [spaces.carry(nested(each)) for each in sample_parts(spaces.observation, 4)]
-        batch = keras.tree.map_structure(lambda *parts: np.stack(parts), *observations)
-        theirs, again, ours = (
-            _outputs(each, batch) for each in (self.networks[""], self.networks[""], model)
-        )
-        if np.array_equal(theirs, again) and not np.allclose(ours, theirs, rtol=1e-3, atol=1e-4):
+        probe = take_probe(self.networks[""], spaces)
+        if probe and not passes(model, probe, compared=1):
             raise BadInput(
                 f"This network takes all its layers from {self.source}, and yet gives other outputs. Bind the "
                 f"network's settings as they are there. Those that differ: {_listed(self.settings)}. Its layers that "
@@ -190,13 +191,6 @@ def _scalings(model: keras.Model) -> str:
         f"{each.scale:.4g} x + {each.offset:.4g}" for each in layers if (each.scale, each.offset) != (1, 0)
     ]
     return " then ".join(steps) or "x"
-
-
-def _outputs(model: keras.Model, observations: Any) -> np.ndarray:
-    """The first output. Any further input, such as an LSTM's state, is zeros."""
-    inputs = model.inputs[1:] if isinstance(model, keras.Function) else []
-    others = [np.zeros((len(observations), *each.shape[1:]), each.dtype) for each in inputs]
-    return np.asarray(keras.tree.flatten(model([observations, *others] if others else observations))[0])
 
 
 def with_stored_source(job: Job, checkpoint: Checkpoint) -> Job:

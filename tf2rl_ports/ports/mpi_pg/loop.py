@@ -189,5 +189,6 @@ def play_for(leader: ranks.Leader, sampler: Sampler) -> None:
         sampler.open(starts, leader.pulse)
         for epoch, values in iter(leader.receive, None):
             weights.restore(sampler.agent.holdings.acting_variables(), values)
+            sampler.agent.holdings.finalize()
             sampler.agent.updates = epoch - 1
             leader.send(sampler.play(epoch, leader.pulse))
