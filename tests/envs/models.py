@@ -69,7 +69,8 @@ def hidden_layers(parts):
 @gin.configurable
 def generated(shape, size, kind="functional", parts=(), with_value=False):
     """Several parts of an observation are joined first."""
-    inputs = keras.tree.map_shape_structure(keras.Input, shape)
+    is_dict = isinstance(shape, dict)
+    inputs = {name: keras.Input(shape[name], name=name) for name in shape} if is_dict else keras.Input(shape)
     features = [layers.Flatten()(each) for each in keras.tree.flatten(inputs)]
     features = layers.Concatenate()(features) if len(features) > 1 else features[0]
     if kind == "subclassed":

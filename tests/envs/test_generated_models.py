@@ -66,6 +66,8 @@ def test_all_forms_of_a_policy_agree(port, examples):
             f"generated.with_value = {port == 'ppo'}",
             f"{port}.normalize_observations = {normalize}",
         ]
+        if port == "ppo":
+            bindings.append("ppo.normalize_at = 'update'")
         if options:
             bindings += [f"{port}.optimizer = @keras_optimizer", f"keras_optimizer.options = {options}"]
         with tempfile.TemporaryDirectory() as folder:

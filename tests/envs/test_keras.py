@@ -166,4 +166,4 @@ def test_a_stock_model_is_saved_and_loaded_by_keras(preset, bindings, tmp_path):
     model.save(tmp_path / "model.keras")
     inputs = keras.tree.map_structure(lambda each: np.full((2, *each.shape[1:]), 0.5, "f4"), model.input)
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    keras.tree.map_structure(np.testing.assert_array_equal, loaded(inputs), model(inputs))
+    np.testing.assert_array_equal(*(np.hstack(keras.tree.flatten(each(inputs))) for each in (loaded, model)))

@@ -39,7 +39,7 @@ class Board(Sampled):
 
 @gin.configurable
 def masked(shapes, num_actions, with_value=False):
-    inputs = {name: keras.Input(shape) for name, shape in shapes.items()}
+    inputs = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
     hidden = keras.layers.Dense(64, "relu")(inputs["state"])
     scores = keras.ops.where(inputs["legal"] > 0, keras.layers.Dense(num_actions)(hidden), -np.inf)
     return keras.Model(inputs, [scores, keras.layers.Dense(1)(hidden)] if with_value else scores)
@@ -49,6 +49,7 @@ def train(port, folder, *settings):
     bindings = [
         f"{port}.{each}" for each in ("network = @masked", "normalize_observations = True", *settings)
     ]
+    bindings += ["ppo.normalize_at = 'update'"] if port == "ppo" else []
     return touch(
         port, Board, folder, *bindings, f"masked.with_value = {port not in ('dqn', 'apex')}", steps=60
     )
