@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers, optimizers
 
 import tf2rl_ports
-from tests.envs.models import PARTS, Subclassed, adapted, generated
+from tests.envs.models import PARTS, Gate, Subclassed, adapted, generated
 from tf2rl_ports import BadInput, Transitions
 from tf2rl_ports.agents import DQN, Adam, Agent, copy_of
 from tf2rl_ports.compute.devices import Devices
@@ -22,9 +22,20 @@ def dense(*hidden, **options):
     return keras.Sequential([keras.Input((4,)), *hidden, layers.Dense(2, **options)])
 
 
-@pytest.mark.parametrize("kind", ["functional", "subclassed"])
-def test_a_target_equals_its_network_and_stays_behind(kind):
-    model = generated((4,), 2, parts=PARTS) if kind == "functional" else Subclassed(" ".join(PARTS), 2)
+CLONEABLE = [name for name in PARTS if not name.startswith("own_")]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: generated((4,), 2, parts=CLONEABLE),
+        lambda: generated((4,), 2, "sequential", parts=PARTS),
+        lambda: Subclassed(" ".join(PARTS), 2),
+    ],
+    ids=["functional", "sequential", "subclassed"],
+)
+def test_a_target_equals_its_network_and_stays_behind(build):
+    model = build()
     before = model(X)
     agent = DQN(model, Adam(model.trainable_variables), learning_rate=0.01, execution="eager")
     assert np.isfinite(agent.update(BATCH)["loss"]) and not np.allclose(model(X), before)
@@ -60,11 +71,8 @@ def test_a_target_shares_no_trainable_weight():
 def test_a_copy_with_fresh_weights_differs():
     model = dense()
     assert not np.allclose(copy_of(model, same_weights=False)(X), model(X))
-
-
-class Sized(layers.Dense):
-    def __init__(self, like):
-        super().__init__(len(like))
+    with pytest.raises(BadInput, match="build it a second time"):
+        copy_of(dense(Gate(3)), same_weights=False)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +80,6 @@ class Sized(layers.Dense):
     [
         (lambda: keras.Sequential([layers.Dense(2)]), "Begin it with keras.Input"),
         (lambda: dense(dtype="float16"), "dtype='float32'"),
-        (lambda: dense(Sized(X)), "Give Sized a get_config"),
     ],
 )
 def test_a_model_that_cannot_be_used_is_refused_with_the_way_out(build, advice):

@@ -49,9 +49,7 @@ def test_adams_epsilon_has_two_places(after, step):
 
 def test_random_choices_follow_their_probabilities():
     rng, q = stream(0, "test"), np.log([1.0, 3.0])
-    assert np.mean([epsilon_greedy(lambda: q, 2, 0.4, rng) for _ in range(4000)]) == pytest.approx(
-        0.8, abs=0.02
-    )
+    assert np.mean([epsilon_greedy(q, 0.4, rng) for _ in range(4000)]) == pytest.approx(0.8, abs=0.02)
     assert np.mean([boltzmann(q + 400, rng) for _ in range(4000)]) == pytest.approx(0.75, abs=0.02)
     assert set(sample_categorical(np.tile([0.0, 2.0, 0.0, 1.0, 0.0], (999, 1)), rng)) == {1, 3}
 

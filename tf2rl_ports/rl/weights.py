@@ -1,5 +1,6 @@
 """Reading, restoring, copying and blending the variables of Keras models and optimizers."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,16 +23,14 @@ def backing(variable: Any) -> tf.Variable:
 
 def copy_of(model: keras.Model, *, same_weights: bool = True) -> keras.Model:
     """Another model of the same layers. Without `same_weights`, each is drawn afresh by its initializer."""
-    is_graph = isinstance(model, keras.Function | keras.Sequential)
-    copy = keras.models.clone_model(model, None, _rebuilt, recursive=True) if is_graph else _rebuilt(model)
-    if not copy.built:
-        copy.build_from_config(model.get_build_config())
-    shapes = [[weight.shape for weight in each.weights] for each in (copy, model)]
-    if shapes[0] != shapes[1] or share_weights(copy, model):
-        raise BadInput(
-            f"Built from its get_config, {model.name} does not get weights of its own, of the same shapes. "
-            "Create its layers in __init__ or build, from arguments that get_config returns."
-        )
+    try:
+        copy = _cloned(model)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        if not same_weights:
+            raise BadInput(
+                f"Keras cannot rebuild {model.name} from its config. For fresh weights, build it a second time."
+            ) from error
+        copy = _OnOtherWeights(model)
     if same_weights:
         blend_into(copy, model)
     return copy
@@ -98,24 +97,45 @@ def _caching_layers(model: keras.Layer) -> list[keras.Layer]:
     return [layer for layer in model._flatten_layers() if hasattr(layer, "finalize_state") and layer.weights]
 
 
-def _rebuilt(layer: keras.Operation) -> keras.Operation:
-    """From its config. Keras cannot restore a user's function or regularizer from there, so they are handed over."""
-    if isinstance(layer, keras.layers.Lambda):
-        return layer
-    try:
-        config = layer.get_config()
-        held = {name: getattr(layer, name, None) for name in config}
-        return type(layer).from_config(config | {name: each for name, each in held.items() if _is_code(each)})
-    except (NotImplementedError, TypeError, ValueError) as error:
-        if not getattr(layer, "variables", ()):
-            return layer
-        raise BadInput(
-            f"A target network needs a copy of {layer.name}, and Keras cannot rebuild it. Give "
-            f"{type(layer).__name__} a get_config that returns the arguments of its __init__."
-        ) from error
+def _cloned(model: keras.Model) -> keras.Model:
+    def rebuilt(layer: keras.Operation) -> keras.Operation:
+        # A Lambda has no weights, and a rebuilt one would lose its function's globals.
+        return layer if isinstance(layer, keras.layers.Lambda) else layer.from_config(layer.get_config())
+
+    is_graph = isinstance(model, keras.Function | keras.Sequential)
+    with warnings.catch_warnings(action="ignore"):  # That a config is not safe to save.
+        copy = keras.models.clone_model(model, None, rebuilt, recursive=True) if is_graph else rebuilt(model)
+        if not copy.built:
+            copy.build_from_config(model.get_build_config())
+    shapes = [[weight.shape for weight in each.weights] for each in (copy, model)]
+    if shapes[0] != shapes[1] or share_weights(copy, model):
+        raise ValueError("The clone has no weights of its own, of the same shapes.")
+    return copy
 
 
-def _is_code(value: Any) -> bool:
-    # One of Keras's initializers would repeat its draw.
-    is_of_keras = type(value).__module__.startswith("keras.")
-    return callable(value) and not is_of_keras and not isinstance(value, keras.Layer)
+class _OnOtherWeights(keras.Model):
+    """Runs a model that Keras cannot clone, with its own weights in the place of the model's."""
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(name=model.name, autocast=False)
+        self._model = lambda: model  # As an attribute, its weights would count as this model's.
+        # A layer lists its trainable weights first, so only a layer for each keeps the model's order.
+        self._holders = [keras.Layer() for _ in model.weights]
+        for holder, each in zip(self._holders, model.weights, strict=True):
+            options = {
+                name: getattr(each, name) for name in ("trainable", "regularizer", "constraint", "name")
+            }
+            holder.add_weight(each.shape, "zeros", each.dtype, aggregation=each.aggregation, **options)
+            holder.built = True
+        self.built = True
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        model = self._model()
+        own = {id(theirs): ours for theirs, ours in zip(model.weights, self.weights, strict=True)}
+        with keras.StatelessScope(list(zip(model.weights, self.weights, strict=True))) as scope:
+            before = dict(scope.state_mapping)
+            outputs = model(inputs, training=training)
+        for each in model.variables:
+            if (value := scope.get_current_value(each)) is not before.get(id(each)):
+                own.get(id(each), each).assign(value)
+        return outputs
