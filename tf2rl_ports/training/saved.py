@@ -87,7 +87,8 @@ class SavedPolicy:
         try:
             # A stored configuration leaves the class's module unimported. The trust has covered it by now.
             if objects.is_name(part.name):
-                return self.build(config.trust, bindings, objects.find(part.name), **options)
+                found = config.objects.get(part.name) or objects.find(part.name)
+                return self.build(config.trust, bindings, found, **options)
             return config, self.policy_under(config, own_rule=True)
         except objects.Missing as error:
             raise BadInput(

@@ -98,14 +98,15 @@ class WeightVector:
     def __init__(self, agent: Agent) -> None:
         variables = map(weights.backing, agent.holdings.acting_variables())
         self._variables = [each for each in variables if each.dtype.is_floating]
-        self._execute = agent.execute
+        self._agent = agent
 
     def read(self) -> np.ndarray:
         """As in the origin, an update may land between the reads of two layers."""
         return np.concatenate([each.numpy().ravel() for each in self._variables], dtype=np.float32)
 
     def load(self, vector: np.ndarray) -> None:
-        self._execute(self._assign, vector, xla=False)
+        self._agent.execute(self._assign, vector, xla=False)
+        self._agent.holdings.finalize()
 
     def _assign(self, vector: tf.Tensor) -> None:
         parts = tf.split(vector, [math.prod(each.shape) for each in self._variables])
