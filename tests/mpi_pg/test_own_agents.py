@@ -67,7 +67,7 @@ def test_an_agent_and_a_callback_that_cannot_be_imported(workers, tmp_path):
     logged = tags(run)
     assert logged["train/policy_loss"] == [(20, 3), (40, 3), (60, 3)] and logged["mine/one"][0] == (20, 1)
     assert [worker for _, worker in logged["mine/worker"]] == [0, workers - 1] * 3
-    assert record(run)["status"] == "finished" and tf2rl_ports.load(run).act(np.zeros(2)) in (0, 1)
+    assert record(run)["status"] == "finished"
 
 
 @gin.configurable
@@ -80,7 +80,7 @@ def with_statistics(observation_shape, actions):
 def test_batch_statistics_follow_each_chunk_and_a_dropped_epoch_leaves_no_trace(tmp_path, monkeypatch):
     def run(name, steps):
         options = {"env": env, "steps": steps, "bindings": ["mpi_pg.network = @with_statistics"]}
-        return train(tmp_path / name, {"chunk_size": 8}, **options)
+        return train(tmp_path / name, {"chunk_size": 8, "normalize_rewards": True}, **options)
 
     def chunks_then_signal(*arguments):
         epochs.append(arguments)

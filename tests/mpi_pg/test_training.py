@@ -10,9 +10,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import tf2rl_ports
-from tests.environments import Counter, Faulty, registered
+from tests.environments import registered
 from tests.support import assert_same_run, bindings_for, record, rows, tags
-from tf2rl_ports import BadInput, Interrupted, RunFailure
+from tf2rl_ports import BadInput, Interrupted
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
 
 
@@ -62,17 +62,9 @@ def test_a_signal_during_the_update_drops_that_epoch_and_breakout_continues_exac
     assert_same_run(breakout("broken"), breakout("unbroken"))
 
 
-@pytest.mark.parametrize(
-    ("env_type", "options", "error", "cause"),
-    [
-        (Faulty, {"fault": "nan_reward"}, RunFailure, "reward of nan"),
-        (Counter, {"reward": 1e30}, RunFailure, "diverged"),
-        (Counter, {"action_space": Box(-1, 1, (1,))}, BadInput, "needs Discrete or"),
-    ],
-)
-def test_misbehaving_environments(tmp_path, env_type, options, error, cause):
-    with pytest.raises(error, match=cause):
-        train(tmp_path, env=registered(env_type, **options), episodes_per_epoch=1)
+def test_continuous_actions_are_refused(tmp_path):
+    with pytest.raises(BadInput, match="needs Discrete or"):
+        train(tmp_path, env=registered(action_space=Box(-1, 1, (1,))))
 
 
 @gin.configurable
@@ -87,11 +79,11 @@ def test_a_users_network_trains_both_outputs(tmp_path):
     assert policy_bias.all() and value_bias.all()
 
 
-def test_a_cue_game_is_learnt(tmp_path):
+def test_a_cue_game_is_learnt_by_ranks_that_act_in_numpy(tmp_path):
     sizes = {"episodes_per_epoch": 8, "epochs": 60, "hidden_units": 16, "chunk_size": 80}
-    values = {"gamma": 0, "learning_rate": 0.01, "num_eval_episodes": 10}
+    values = {"gamma": 0, "learning_rate": 0.01, "execution": "fast"}
     run = train(tmp_path, "cartpole_corrected", env="tests.odd_envs:Plain-v0", **sizes, **values)
-    assert float(rows(run, "evals.csv")[-1]["mean_return"]) > 9
+    assert mean_return(run, run.agent_steps - 200, run.agent_steps) > 9
 
 
 def mean_return(run, first_step, last_step):

@@ -66,11 +66,6 @@ class RewardNormalizer:
         returns = itertools.accumulate(rewards, lambda so_far, reward: self._gamma * so_far + reward)
         self.include(np.fromiter(returns, float))
 
-    def __copy__(self) -> "RewardNormalizer":
-        copy = RewardNormalizer(self._gamma)
-        copy.restore(self.state())
-        return copy
-
     def scaled(self, rewards: Any) -> Any:
         return _scaled(rewards, self._moments.var)
 

@@ -143,7 +143,3 @@ def build_agent(stock: type[A], settings: CommonSettings, *arguments: Any, **opt
             raise BadInput(f"So that it can be restored, call self.{name}.build(variables) in __init__.")
     agent.holdings.freeze(settings.frozen_layers)
     return agent
-
-
-def tricks_apply(settings: CommonSettings) -> bool:
-    return settings.execution == "fast" and settings.agent is None and not settings.frozen_layers

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import gymnasium as gym
 
 from tf2rl_ports.agents.base import Agent
-from tf2rl_ports.agents.holdings import without_weights
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.evaluation import Evaluation
@@ -19,7 +18,7 @@ from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
 from tf2rl_ports.training.keeping import confirmed, update_best_and_early_stop
-from tf2rl_ports.training.old_states import upgraded, upgraded_agent
+from tf2rl_ports.training.old_states import upgraded
 
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Port
@@ -73,14 +72,6 @@ class Trainer(Generic[S]):
         self.agent.restore({**state["agent"], "weights": weights.values_of(self.agent.model.variables)})
         self.loop.restore(state["loop"])
         self.schedule.last_eval_step = state["last_eval_step"]
-
-    def agent_state(self, key: str) -> State:
-        state = self.agent.state()
-        return {key: state["training_variables"], "agent_rest": without_weights(state)}
-
-    def restore_agent(self, state: State, key: str) -> None:
-        stock = {"weights": weights.values_of(self.agent.model.variables), "training_variables": state[key]}
-        self.agent.restore({**upgraded_agent(state.get("agent_rest", {}), self.agent), **stock})
 
     def close(self) -> None:
         """Ends every environment, thread and process. Called however the attempt ends."""

@@ -22,7 +22,7 @@ from tf2rl_ports.ports.apex.games import game_of
 from tf2rl_ports.ports.apex.messages import Delivery, WeightVector, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.transitions import Rows, column_types
-from tf2rl_ports.rl.packing import Packer
+from tf2rl_ports.rl.packing import Columns, Packer
 from tf2rl_ports.rl.prioritised_replay import Prioritisation, PrioritisedReplay
 from tf2rl_ports.rl.schedules import linear
 from tf2rl_ports.rl.seeds import stream
@@ -155,7 +155,7 @@ class Learner(Loop):
         slots, added, unpacking = self._prefetched.popleft()
         return slots, added, unpacking.result()
 
-    def _unpacked(self, columns: dict[str, np.ndarray], importance: np.ndarray) -> WeightedTransitions:
+    def _unpacked(self, columns: Columns, importance: np.ndarray) -> WeightedTransitions:
         batch, normalizer = Rows(**columns).batch(self._packer, importance), self.reward_normalizer
         return batch._replace(reward=normalizer.scaled(batch.reward)) if normalizer else batch
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -104,7 +103,7 @@ class Sampler:
 
 
 class EpochLoop(Loop):
-    """Rank 0. Its state changes only once an epoch is complete, so a signal simply drops the one under way."""
+    """Rank 0. A signal drops the epoch under way, and leaves no trace of it."""
 
     agent: PolicyGradient
     saved = ("starts", "latest_scores", "reward_normalizer")
@@ -126,16 +125,17 @@ class EpochLoop(Loop):
         """One epoch."""
         epoch, variables = run.updates + 1, self.agent.holdings.acting_variables()
         check = functools.partial(self._check, run)
-        values, normalizer = weights.values_of(variables), copy.copy(self.reward_normalizer)
+        values, before = weights.values_of(variables), self.state()
         try:
             self._others.broadcast((epoch, values), check)
             episodes = self._sampler.play(epoch, check) + self._others.gather(check)
             episodes.sort(key=lambda episode: episode.env_index)
-            metrics = self.agent.update(self._batch_of(episodes, normalizer))
+            metrics = self.agent.update(self._batch_of(episodes))
         except Stopped:
             weights.restore(variables, values)  # Earlier chunks have moved any batch statistics.
+            self.restore(before)
             return
-        run.updates, self.reward_normalizer = epoch, normalizer
+        run.updates = epoch
         self.starts |= {str(episode.env_index): episode.next_start for episode in episodes}
         self._record(run, episodes, metrics)
 
@@ -154,9 +154,9 @@ class EpochLoop(Loop):
     def close(self) -> None:
         self._sampler.close()
 
-    def _batch_of(self, episodes: list[PlayedEpisode], normalizer: RewardNormalizer | None) -> Steps:
+    def _batch_of(self, episodes: list[PlayedEpisode]) -> Steps:
         """If rewards are normalised, the whole epoch's get one scale, which already counts them."""
-        if normalizer:
+        if normalizer := self.reward_normalizer:
             for episode in episodes:
                 normalizer.include_episode(episode.rewards)
             episodes = [episode._replace(rewards=normalizer.scaled(episode.rewards)) for episode in episodes]
