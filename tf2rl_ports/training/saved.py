@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tf2rl_ports import user_code
 from tf2rl_ports.compute.gpus import choose_devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.trust import Trust
@@ -23,7 +24,6 @@ from tf2rl_ports.state import State
 from tf2rl_ports.training.configure import StrPath, config_from_text
 from tf2rl_ports.training.presets import PRETRAINED, find_pretrained
 from tf2rl_ports.training.registry import port_of
-from tf2rl_ports.user_code import objects
 
 if TYPE_CHECKING:
     from tf2rl_ports.policy.policy import Policy
@@ -86,11 +86,11 @@ class SavedPolicy:
             return config, self.policy_under(config, own_rule=agent is not None)
         try:
             # A stored configuration leaves the class's module unimported. The trust has covered it by now.
-            if objects.is_name(part.name):
-                found = config.objects.get(part.name) or objects.find(part.name)
+            if user_code.is_name(part.name):
+                found = config.objects.get(part.name) or user_code.find(part.name)
                 return self.build(config.trust, bindings, found, **options)
             return config, self.policy_under(config, own_rule=True)
-        except objects.Missing as error:
+        except user_code.Missing as error:
             raise BadInput(
                 f"This run acts by a rule of its agent's own. {error} Pass that class as agent=, or the port's "
                 "stock agent for the network without the rule."
