@@ -19,14 +19,17 @@ from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 
 if TYPE_CHECKING:
     from tf2rl_ports.config import CommonSettings
+    from tf2rl_ports.envs.make import make_env
+    from tf2rl_ports.envs.player import Player
     from tf2rl_ports.experiments.reproduction import reproduce
     from tf2rl_ports.loops.off_policy import OffPolicyLoop
     from tf2rl_ports.loops.on_policy import OnPolicyLoop
     from tf2rl_ports.loops.settings import OffPolicySettings, OnPolicySettings
     from tf2rl_ports.policy.evaluation import Evaluation
-    from tf2rl_ports.policy.policy import Policy
+    from tf2rl_ports.policy.policy import EpsilonGreedy, Policy
     from tf2rl_ports.report.document import Report
     from tf2rl_ports.report.statuses import status
+    from tf2rl_ports.rl.seeds import stream
     from tf2rl_ports.rl.transitions import Transitions
     from tf2rl_ports.run.run import Episode, Run
     from tf2rl_ports.tensor_envs.base import TensorEnv
@@ -34,10 +37,11 @@ if TYPE_CHECKING:
     from tf2rl_ports.trained.export import export
     from tf2rl_ports.trained.import_checkpoint import import_checkpoint
     from tf2rl_ports.trained.load import load
+    from tf2rl_ports.training.attempt import make_agent
     from tf2rl_ports.training.callbacks import Callback
     from tf2rl_ports.training.contract import Plan, Port
     from tf2rl_ports.training.gym_port import OffPolicyPort, OnPolicyPort
-    from tf2rl_ports.training.launch import make_agent, train
+    from tf2rl_ports.training.launch import train
     from tf2rl_ports.training.trainer import Trainer
 
 __version__ = "0.3.0"
@@ -49,7 +53,6 @@ _HOMES = {
     "evaluate": "trained.evaluate",
     "export": "trained.export",
     "import_checkpoint": "trained.import_checkpoint",
-    "make_agent": "training.launch",
     "reproduce": "experiments.reproduction",
     "Report": "report.document",
     "status": "report.statuses",
@@ -59,9 +62,14 @@ _HOMES = {
     "Evaluation": "policy.evaluation",
     "Transitions": "rl.transitions",
     "CommonSettings": "config",
+    "make_env": "envs.make",
+    "Player": "envs.player",
+    "stream": "rl.seeds",
 }
 _NEED_TENSORFLOW = {
+    "make_agent": "training.attempt",
     "Policy": "policy.policy",
+    "EpsilonGreedy": "policy.policy",
     "TensorEnv": "tensor_envs.base",
     "Plan": "training.contract",
     "Port": "training.contract",

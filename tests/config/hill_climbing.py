@@ -4,23 +4,18 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import keras
+from pydantic import PositiveFloat
 
-from tf2rl_ports import Plan, Policy, Port, Trainer
-from tf2rl_ports.config import CommonSettings, EnvName
-from tf2rl_ports.envs.make import make_env
-from tf2rl_ports.envs.player import Player
-from tf2rl_ports.policy.policy import EpsilonGreedy
-from tf2rl_ports.quantities import Positive
-from tf2rl_ports.rl.seeds import stream
+from tf2rl_ports import CommonSettings, EpsilonGreedy, Plan, Player, Policy, Port, Trainer, make_env, stream
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(CommonSettings):
     flags: ClassVar = {"env": "env"}
 
-    env: EnvName = "CartPole-v0"
+    env: str = "CartPole-v0"
     """The environment, which must have Discrete actions."""
-    noise: Positive = 1.0
+    noise: PositiveFloat = 1.0
     """The deviation of each trial from the best weights so far."""
 
 

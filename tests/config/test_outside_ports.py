@@ -1,4 +1,6 @@
+import inspect
 import json
+import re
 
 import pytest
 import tensorflow as tf
@@ -32,6 +34,11 @@ def test_a_port_from_outside_does_all_that_a_stock_one_does(tmp_path, capsys):
     capsys.readouterr()
     assert main(["show", f"{part}/config.gin"]) == 0
     assert "HillClimbing.noise = 0.5" in capsys.readouterr().out.splitlines()
+
+
+def test_the_example_port_needs_only_public_names():
+    source = inspect.getsource(inspect.getmodule(HillClimbing))
+    assert re.findall(r"tf2rl_ports[\w.]*", source) == ["tf2rl_ports"]
 
 
 def test_a_subclass_of_a_stock_port_keeps_its_bindings_and_is_another_run(module, tmp_path):

@@ -138,7 +138,9 @@ def test_state_that_does_not_reach_everywhere_is_named():
             self.moments.update(observation[None])
             return observation - self.moments.mean
 
-    lost, afresh = notices_of(make_env(odd("Plain"), wrappers=[Centred]), "dqn")
+    with pytest.raises(BadInput, match="Centred keeps moments"):
+        list(notices_of(make_env(odd("Plain"), wrappers=[Centred]), "dqn"))
+    lost, afresh = notices_of(make_env(odd("Plain"), wrappers=[Centred]), "dqn", is_older=True)
     assert "Centred keeps moments" in lost and "dqn.normalize_observations" in afresh
 
 

@@ -1,5 +1,6 @@
 """Settings whose value is a choice of part: a network, a loss, a wrapper. In gin they are `@references`."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -52,6 +53,10 @@ def bindable_parameters(function: Callable[..., Any]) -> dict[str, inspect.Param
         for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
     }
+
+
+def values_of(settings: Any) -> dict[str, Any]:
+    return {each.name: getattr(settings, each.name) for each in dataclasses.fields(settings)}
 
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -25,6 +25,7 @@ from tf2rl_ports.errors import BadInput, did_you_mean
 logger = logging.getLogger(__name__)
 
 _FOR_TRAINING_ONLY = ("agent", "callbacks")
+_HIDDEN = "%s: @%s is the built-in part. For your own, write @%s."
 _WRITABLE = (Part, str, bytes, int, float, type(None), enum.Enum, Path)
 
 
@@ -147,9 +148,8 @@ class _Resolver:
 
     def _no_such_setting(self, binding: Binding, owner: str, name: str) -> BadInput:
         known = [f"{self._owner}.{field}" for field in self._fields]
-        known += [
-            f"{part}.{key}" for part, each in self._options.items() for key in bindable_parameters(each)
-        ]
+        for part, function in self._options.items():
+            known += [f"{part}.{key}" for key in bindable_parameters(function)]
         for selector in users_gin.matching_selectors(owner.rpartition("/")[2]):
             known += [f"{owner}.{key}" for key in users_gin.parameters(selector)]
         hint = did_you_mean(f"{owner}.{name}", known) or f" `tf2rl-ports show {self._port}` lists them."
@@ -170,9 +170,7 @@ class _Resolver:
         name = value.name if isinstance(value, Reference) else str(value)
         if part := self._built_in(name, options):
             for own in users_gin.matching_selectors(name.rpartition("/")[2]) if binding.by_user else ():
-                logger.warning(
-                    "%s: @%s is the built-in part. For your own, write @%s.", binding.place, name, own
-                )
+                logger.warning(_HIDDEN, binding.place, name, own)
             return part
         if user_code.is_name(value):
             importing = not (self._stored and field.name in _FOR_TRAINING_ONLY)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tf2rl_ports.compute.global_generators import generators_restored
 from tf2rl_ports.config import identity, packing, upgrade
-from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped
+from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped, values_of
 from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, signed
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.config.users_gin import UsersGin, UsersPart
@@ -93,12 +93,6 @@ class Config:
         edited = [name for name, now in self.users_code.sources.items() if then.get(name, now) != now]
         return [name for name in edited if upgrade.is_comparable(name, stored_text)]
 
-    def warn_of_unused(self, images: bool) -> None:
-        """For the bindings whose effect depends on the environment."""
-        for name, why in self.settings.unused_for(images).items():
-            if name in self.written and name not in self.settings.unused():
-                self.written[name].warn_of_no_effect(why)
-
     def faults(self, images: bool) -> list[str]:
         """The bindings that reproduce a fault of the origin, and have an effect."""
         unused = self.settings.unused() | self.settings.unused_for(images)
@@ -121,25 +115,18 @@ class Config:
 
     def parts(self) -> list[Part]:
         """Every part that is chosen, or is given to another."""
-        return [
-            item for item in leaves([vars(self.settings), self.users_code.bindings]) if isinstance(item, Part)
-        ]
+        values = [values_of(self.settings), self.users_code.bindings]
+        return [item for item in leaves(values) if isinstance(item, Part)]
 
     def _names(self, wanted: Callable[[dataclasses.Field], object]) -> set[str]:
         return {f"{self.owner}.{each.name}" for each in dataclasses.fields(self.settings) if wanted(each)}
 
     def _values(self) -> dict[str, Any]:
-        settings = self.settings
-        values = {
-            f"{self.owner}.{each.name}": getattr(settings, each.name) for each in dataclasses.fields(settings)
-        }
+        values = {f"{self.owner}.{name}": value for name, value in values_of(self.settings).items()}
         for part in self.parts():
             values |= {f"{part.name}.{key}": value for key, value in part.arguments.items()}
-        return {
-            **values,
-            **self.users_code.bindings,
-            **({PORT_BINDING: self.port} if ":" in self.port else {}),
-        }
+        port = {PORT_BINDING: self.port} if ":" in self.port else {}
+        return {**values, **self.users_code.bindings, **port}
 
     def _declarations(self) -> Iterator[tuple[str, str, Any, Any]]:
         """Name, setting, default and annotation: of each setting, and of the parameters of its built-in parts."""

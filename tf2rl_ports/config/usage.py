@@ -19,7 +19,7 @@ import gymnasium as gym
 
 from tf2rl_ports import user_code
 from tf2rl_ports.config import users_gin
-from tf2rl_ports.config.parts import Part, leaves
+from tf2rl_ports.config.parts import Part, leaves, values_of
 from tf2rl_ports.config.statements import Macro, gin_text, is_literal
 from tf2rl_ports.config.users_bindings import UsersBindings
 from tf2rl_ports.config.users_gin import MACRO, Key, UsersGin, UsersPart
@@ -72,7 +72,7 @@ class _Reach:
 
 def usage_of(users: UsersBindings, settings: Any, port: str) -> Usage:
     """Also tells gin what other processes will need, and the user which bindings are idle."""
-    gin, values = users.gin, vars(settings)
+    gin, values = users.gin, values_of(settings)
     free = {each.name: values[each.name] for each in dataclasses.fields(settings) if "free" in each.metadata}
     fixed = [value for name, value in values.items() if name not in free]
     env_names = [name for name in leaves(values.get(settings.flags.get("env"))) if isinstance(name, str)]

@@ -101,10 +101,8 @@ class UsersGin:
         found = gin_config._REGISTRY[selector]
         # A pickle names a function only if its module has it under that name, and there it may be wrapped.
         module, _, path = (name := user_code.name_of(found.wrapped)).partition(":")
-        by_name = (
-            user_code.is_importable(name) and getattr(sys.modules.get(module), path, None) is found.wrapper
-        )
-        self.configurables[selector] = found.wrapper if by_name else found.wrapped
+        in_module = getattr(sys.modules.get(module), path, None) if user_code.is_importable(name) else None
+        self.configurables[selector] = found.wrapper if in_module is found.wrapper else found.wrapped
         return selector
 
     def bind(self, key: Key, value: Any) -> None:

@@ -1,10 +1,11 @@
-"""One attempt at a run, in this process: claim the folder, restore, train, save, conclude."""
+"""Builds what a configuration describes, in this process: one attempt at a run, or an agent alone."""
 
 import contextlib
 import errno
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 
@@ -24,13 +25,13 @@ from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.run import Run
-from tf2rl_ports.training import sizes
+from tf2rl_ports.training import environment, sizes
 from tf2rl_ports.training.callbacks import Callbacks
-from tf2rl_ports.training.configure import objects_of_run
+from tf2rl_ports.training.configure import StrPath, objects_of_run, read_target
 from tf2rl_ports.training.contract import Plan, Port
-from tf2rl_ports.training.environment import introduction, require_same_environment, warn_of_environment
 from tf2rl_ports.training.job import Job, mirror_record, starting_point
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
+from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.show import announce_settings
 from tf2rl_ports.training.tf1 import Converted
 from tf2rl_ports.training.trainer import Trainer
@@ -65,7 +66,7 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
         record = existing_record(job.out)
         if checkpoint:
             job = with_stored_source(job, checkpoint)
-            require_same_environment(plan, checkpoint, record)
+            environment.require_same_environment(plan, checkpoint, record)
         if checkpoint and _nothing_left(job, checkpoint, record):
             logger.info("%s is already at step %s: nothing to do.", job.out, f"{checkpoint.steps:,}")
             if mirror:
@@ -75,15 +76,14 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
         with devices.as_default(), contextlib.closing(port.trainer(settings, plan, devices)) as trainer:
             if checkpoint:
-                trainer.schedule.last_eval_step = checkpoint.progress["agent_steps"]
+                trainer.schedule.last_eval_step = checkpoint.steps
                 with announced("Restoring the run"):
                     weights.load(trainer.policy.model, checkpoint.read("policy")["weights"])
                     state = checkpoint.read("state")
                     trainer.restore(state)
                     callbacks.restore(state.get("callbacks", {}))
-            if settings.frozen_layers and all(
-                one.trainable for one in named_layers(trainer.networks()).values()
-            ):
+            layers = named_layers(trainer.networks()).values() if settings.frozen_layers else None
+            if layers is not None and all(each.trainable for each in layers):
                 raise BadInput("frozen_layers needs a port that makes its agent with `build_agent`.")
             capture_policy = functools.partial(policy_state, trainer.policy, job.config)
             started_from = start.apply(trainer) if start else checkpoint and record.get("started_from")
@@ -118,6 +118,36 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
         return RunSummary.read(job.out)
 
 
+def make_agent(
+    target: StrPath | type,
+    env: Any = None,
+    *,
+    seed: int | None = None,
+    bindings: str | Sequence[str] = (),
+    agent: type | None = None,
+    devices: int | str = 1,
+    trust: bool = False,
+) -> Any:
+    """The untrained agent that `train` would start with, for the spaces of `env`, or else of the preset's own.
+
+    `agent` is a subclass to build in place of the stock one. Nothing is written, and `env` is not stepped.
+    """
+    chosen = read_target(target, bindings=bindings, trust=trust)
+    config = environment.with_source_rules(chosen.config({"seed": seed, "agent": agent}))
+    port, settings = port_of(config), config.settings
+    where = Devices(devices, first_gpu=settings.gpu_id or 0)
+    with config.in_gin(), where.as_default():
+        spaces = port.plan(settings).spaces if env is None else port.spaces_for(settings, env)
+        sizes.require_room(port, settings, Plan(spaces, {}, None))
+        start = WarmStart.read(settings, config.trust)
+        keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
+        built = port.make_agent(settings, spaces, where)
+        if start:
+            start.give_to(built.holdings.trained_networks(), spaces)
+            built.reset_targets()
+        return built
+
+
 def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -> None:
     label = job.preset or job.config.port
     with run.live(label, trainer.settings.steps or plan.total_steps):
@@ -125,7 +155,7 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -
         where = gpus.describe(devices, trainer.settings.gpu_id or 0)
         logger.info("%s: %s on %s, in %s, with %s.", start, label, plan.protocol["id"], job.out, where)
         if isinstance(trainer.settings, EnvSettings):
-            logger.info("%s", introduction(trainer.settings, plan.spaces, trainer.policy.model))
+            logger.info("%s", environment.introduction(trainer.settings, plan.spaces, trainer.policy.model))
         gpus.advise(devices, job.devices, [tuple(weight.shape) for weight in trainer.policy.model.weights])
         run.notify("on_start")
         if job.config.settings.init_from and not run.resumed:
@@ -141,9 +171,8 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -
         if run.callback_error:
             raise run.callback_error
         if run.stop_signal:
-            logger.info(
-                "Saved at step %s in %s. The same command continues.", f"{run.agent_steps:,}", job.out
-            )
+            step = f"{run.agent_steps:,}"
+            logger.info("Saved at step %s in %s. The same command continues.", step, job.out)
             raise Interrupted(run.stop_signal)
 
 
@@ -151,7 +180,7 @@ def _checked_plan(port: Port, job: Job) -> Plan:
     settings = job.config.settings
     plan = port.plan(settings)
     announce_settings(job.config, plan)
-    warn_of_environment(job.config, port, plan.protocol)
+    environment.warn_of_environment(job.config, port, plan.protocol)
     memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
     sizes.require_room(port, settings, plan)
     replay_seconds()  # A bad value is refused now, and not at the first resume.

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import math
 import pickle
 import re
 from collections.abc import Iterator
@@ -39,10 +38,8 @@ _DIM = 32
 
 def with_source_rules(config: Config) -> Config:
     """A warm start reads observations as its source did."""
-    settings = config.settings
-    if not (isinstance(settings, EnvSettings) and settings.init_from) or settings.init_from.startswith(
-        IMPORTED
-    ):
+    settings: Any = config.settings
+    if not isinstance(config.settings, EnvSettings) or (settings.init_from or IMPORTED).startswith(IMPORTED):
         return config
     source = find_policy(settings.init_from.replace("{seed}", str(settings.seed)), settings.init_checkpoint)
     reading = Reading.of(network_spaces(Spaces.from_state(source.state["spaces"])).observation)
@@ -64,16 +61,14 @@ def network_spaces(spaces: Spaces) -> Spaces:
 def require_same_environment(plan: "Plan", checkpoint: Checkpoint, record: dict[str, Any]) -> None:
     """For what no setting shows: how an instance was built, and its spaces."""
     built, built_now = record.get("environment", {}).get("options"), plan.protocol.get("options")
-    if built and built_now and built != built_now:
-        raise BadInput(
-            f"The run's environment was built with {built}, and this one with {built_now}. Build it as it was, "
-            "or start a new run in another folder."
-        )
     stored = Spaces.from_state(checkpoint.read("policy")["spaces"])
-    if found := differences(network_spaces(stored), network_spaces(plan.spaces)):
+    changes = list(differences(network_spaces(stored), network_spaces(plan.spaces)).values())
+    if built and built_now and built != built_now:
+        changes.insert(0, f"it was built with {built}, and this one with {built_now}")
+    if changes:
         raise BadInput(
-            f"The run's environment has changed: {'; '.join(found.values())}. Put it back as it was, or start a "
-            "new run in another folder."
+            f"The run's environment has changed: {'; '.join(changes)}. Put it back as it was, or start a new run "
+            "in another folder."
         )
 
 
@@ -81,21 +76,20 @@ def warn_of_environment(config: Config, port: Any, protocol: dict[str, Any]) -> 
     if not isinstance(config.settings, EnvSettings):
         return
     if "emulator" in protocol and (other := registered_name(protocol["name"])) != protocol["name"]:
-        logger.warning(
-            "Two environments match %s. This is the Atari game; for the other, give --env %s.",
-            *(protocol["name"], other),
-        )
+        advice = f"This is the Atari game; for the other, give --env {other}"
+        logger.warning("Two environments match %s. %s.", protocol["name"], advice)
     if "emulator" not in protocol or getattr(config.settings, "wrappers", None):
         with contextlib.closing(port.make_env(config.settings)) as env:
-            for notice in notices_of(env, config.owner):
+            for notice in notices_of(env, config.owner, config.is_older):
                 logger.warning("%s", notice)
 
 
-def notices_of(env: gym.Env, port: str) -> Iterator[str]:
-    """Of what a step shows: wrappers whose state does not reach everywhere, and images that belie their range."""
-    wrappers = [
-        each for each in all_layers_of(env)[:-1] if is_users(each) and not hasattr(each, "carried_state")
-    ]
+def notices_of(env: gym.Env, port: str, is_older: bool = False) -> Iterator[str]:
+    """Of what a step shows: wrappers whose state does not reach everywhere, and images that belie their range.
+
+    State that a resume would lose is refused, except in a run that an older release began, which must continue.
+    """
+    wrappers = [one for one in all_layers_of(env)[:-1] if is_users(one) and not hasattr(one, "carried_state")]
     env.reset(seed=0)
     before = [(_pickled(wrapper), Attributes(wrapper)) for wrapper in wrappers]
     seen = check_api(env)
@@ -103,10 +97,13 @@ def notices_of(env: gym.Env, port: str) -> Iterator[str]:
     for wrapper, (then, attributes) in zip(wrappers, before, strict=True):
         changed = {name for name, value in _pickled(wrapper).items() if value != then.get(name)}
         if lost := sorted(changed - attributes.state().keys()):
-            yield (
-                f"The wrapper {type(wrapper).__name__} keeps {', '.join(lost)}, which is no plain value and is lost "
-                "when the run resumes. To save it, give the wrapper carried_state() and restore_carried_state(state)."
+            loss = (
+                f"The wrapper {type(wrapper).__name__} keeps {', '.join(lost)}, which is no plain value, so a resume "
+                "would lose it. Give the wrapper carried_state() and restore_carried_state(state)."
             )
+            if not is_older:
+                raise BadInput(loss)
+            yield loss
         if changed and changes_observations(wrapper):
             yield (
                 f"The wrapper {type(wrapper).__name__} changes observations, and its {', '.join(sorted(changed))} "
@@ -119,7 +116,7 @@ def notices_of(env: gym.Env, port: str) -> Iterator[str]:
 def _pickled(wrapper: gym.Wrapper) -> dict[str, bytes]:
     found = {}
     for name, value in vars(wrapper).items():
-        if not isinstance(value, gym.Env | gym.Space):
+        if not isinstance(value, gym.Env | gym.Space | gym.envs.registration.EnvSpec):
             with contextlib.suppress(Exception):
                 found[name] = pickle.dumps(value)
     return found
@@ -130,9 +127,8 @@ def _range_notices(reading: Reading, seen: np.ndarray, port: str) -> Iterator[st
     for field, values in zip(reading.fields, np.split(seen, ends[:-1], axis=1), strict=True):
         reach = float(np.abs(np.ascontiguousarray(values).view(field.dtype)).max())
         dim = field.scale <= 1 / 255 and 0 < reach < _DIM
-        if (dim or (field.axes and reach * field.scale > _DIM)) and not (
-            field.normalize or reading.chosen_scale
-        ):
+        bright = field.axes and reach * field.scale > _DIM
+        if (dim or bright) and not (field.normalize or reading.chosen_scale):
             yield (
                 f"The first values of {field.name} reach {reach:g}, which the network gets as "
                 f"{reach * field.scale:.2g}. If that is typical, it will learn slowly: add "
@@ -155,8 +151,6 @@ def introduction(settings: Any, spaces: Spaces, model: Any) -> str:
             seen = seen.replace("divided by 255", f"scaled to [{layer.offset:g}, {white:.3g}]")
     ranks = [len(weight.shape) for weight in model.weights]
     kinds = {"convolution": sum(rank > 2 for rank in ranks), "dense layer": ranks.count(2)}
-    layers = " and ".join(
-        f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in kinds.items() if count
-    )
-    size = f"{sum(math.prod(weight.shape) for weight in model.weights):,} weights"
+    counts = [f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in kinds.items() if count]
+    layers, size = " and ".join(counts), f"{model.count_params():,} weights"
     return f"Observations: {seen}. Network: {', '.join(filter(None, (layers, size)))}."

@@ -1,4 +1,4 @@
-"""`train()`, which checks the request and hands it to its port, and `make_agent()`."""
+"""`train()`: checks the request, and hands it to its port."""
 
 import functools
 import os
@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.errors import BadInput, Interrupted
-from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.run.mirror import drive_mirror
 from tf2rl_ports.training.configure import StrPath, Target, listed, read_target
 from tf2rl_ports.training.environment import with_source_rules
 from tf2rl_ports.training.job import Job, devices_used, own_mirror
-from tf2rl_ports.training.registry import port_of
 
 
 def train(
@@ -67,9 +65,8 @@ def train(
     devices = checked_devices(devices)
     if mirror is not None and google_colab:
         raise BadInput("Give --mirror or --google_colab, not both: the second is a mirror on Drive.")
-    chosen = read_target(
-        target, gin_file, [*listed(bindings), *listed(gin_param), *listed(gin_params)], trust
-    )
+    bindings = [*listed(bindings), *listed(gin_param), *listed(gin_params)]
+    chosen = read_target(target, gin_file, bindings, trust)
     flags: dict[str, Any] = {"seed": seed, "steps": steps, "workers": workers, "gpu_id": gpu_id}
     flags |= {"agent": agent, "stop_at_return": stop_at_return, "keep_policy_every": keep_policy_every}
     flags |= {"init_from": init_from and os.fspath(init_from), "init_checkpoint": init_checkpoint}
@@ -92,9 +89,8 @@ def train(
         mirror = own_mirror(folder)
     copy = Path(mirror).expanduser() if mirror else None
     continued = chosen.continuing(folder, copy)
-    resolved = (
-        continued.config(flags, config) if continued else with_source_rules(chosen.config(flags, config))
-    )
+    resolved = (continued or chosen).config(flags, config)
+    resolved = resolved if continued else with_source_rules(resolved)
     devices = devices or (devices_used(chosen.folder) if chosen.folder else 1)
     preset, hooks = chosen.preset.name if chosen.preset else None, tuple(listed(callbacks or ()))
     job = Job(resolved, preset, folder, devices, copy, job_name, task, learner, hooks, discard_replay)
@@ -115,40 +111,3 @@ def checked_devices(devices: int | str | None) -> int | str | None:
     if not re.fullmatch(r"[1-9]\d{0,3}", str(devices)):
         raise BadInput(f"--devices takes a number from 1, 'all' or 'cpu'; not {devices!r}.")
     return int(str(devices))
-
-
-def make_agent(
-    target: StrPath | type,
-    env: Any = None,
-    *,
-    seed: int | None = None,
-    bindings: str | Sequence[str] = (),
-    agent: type | None = None,
-    devices: int | str = 1,
-    trust: bool = False,
-) -> Any:
-    """The untrained agent that `train` would start with, for the spaces of `env`, or else of the preset's own.
-
-    `agent` is a subclass to build in place of the stock one. Nothing is written, and `env` is not stepped.
-    """
-    chosen = read_target(target, bindings=bindings, trust=trust)
-    config = with_source_rules(chosen.config({"seed": seed, "agent": agent}))
-    port, settings = port_of(config), config.settings
-    import keras
-
-    from tf2rl_ports.compute.devices import Devices
-    from tf2rl_ports.training import sizes
-    from tf2rl_ports.training.contract import Plan
-    from tf2rl_ports.training.warm_start import WarmStart
-
-    where = Devices(devices, first_gpu=settings.gpu_id or 0)
-    with config.in_gin(), where.as_default():
-        spaces = port.plan(settings).spaces if env is None else port.spaces_for(settings, env)
-        sizes.require_room(port, settings, Plan(spaces, {}, None))
-        start = WarmStart.read(settings, config.trust)
-        keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
-        built = port.make_agent(settings, spaces, where)
-        if start:
-            start.give_to(built.holdings.trained_networks(), spaces)
-            built.reset_targets()
-        return built

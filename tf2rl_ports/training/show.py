@@ -75,7 +75,9 @@ def announce_settings(config: Config, plan: "Plan") -> None:
     space = plan.spaces.observation
     parts = space.values() if isinstance(space, Dict) else [space]
     images = any(isinstance(part, Box) and holds_images(part) for part in parts)
-    config.warn_of_unused(images)
+    for name, why in config.settings.unused_for(images).items():
+        if name in config.written and name not in config.settings.unused():
+            config.written[name].warn_of_no_effect(why)
     if faults := config.faults(images):
         logger.info("These settings reproduce faults of the origin: %s.", ", ".join(faults))
 

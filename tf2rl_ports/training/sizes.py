@@ -1,9 +1,6 @@
 """Refuses networks and batches that cannot fit in memory, before they are allocated."""
 
-import contextlib
-import dataclasses
 import math
-import re
 from typing import Any
 
 import gymnasium as gym
@@ -26,7 +23,8 @@ def require_room(port: Any, settings: CommonSettings, plan: Plan) -> None:
     """Call before Keras is seeded, since it builds the port's network once."""
     model, stored = _outline(port, settings, plan), " and the stored transitions" if plan.replay_bytes else ""
     if model:
-        to_lower = _width_settings(settings)
+        widths = [name for name in vars(settings) if name.endswith(("_units", "_filters", "_width"))]
+        to_lower = f"the network's sizes ({', '.join(widths)})" if widths else "the network's sizes"
         largest = max(model.weights, key=lambda weight: math.prod(weight.shape), default=None)
         if largest is not None and math.prod(largest.shape) > MAX_NUMBERS_IN_A_WEIGHT:
             raise BadInput(
@@ -38,7 +36,7 @@ def require_room(port: Any, settings: CommonSettings, plan: Plan) -> None:
         memory.require(weight_bytes + plan.replay_bytes, f"The networks{stored}", to_lower)
     if plan.batch:
         rows, to_lower = plan.batch
-        row_bytes = _BYTES_PER_OBSERVED_NUMBER * _numbers_in(plan.spaces.observation)
+        row_bytes = _BYTES_PER_OBSERVED_NUMBER * gym.spaces.flatdim(plan.spaces.observation)
         row_bytes += _BYTES_PER_ACTIVATION * _activations(model) if model else 0
         memory.require(rows * row_bytes + plan.replay_bytes, f"A batch of {rows:,}{stored}", to_lower)
 
@@ -46,18 +44,13 @@ def require_room(port: Any, settings: CommonSettings, plan: Plan) -> None:
 def _outline(port: Any, settings: CommonSettings, plan: Plan) -> keras.Model | None:
     """The network, whose weights have shapes and no values. None if it cannot be built so: the real build tells why."""
     try:
-        with contextlib.suppress(Exception), keras.StatelessScope(initialize_variables=False):
+        with keras.StatelessScope(initialize_variables=False):
             return port.network(settings, plan.spaces)
+    except Exception:
         return None
     finally:
         # Or Keras would allocate them at the end of its next stateless scope.
         global_state.set_global_attribute("uninitialized_variables", [])
-
-
-def _numbers_in(space: gym.Space) -> int:
-    if isinstance(space, gym.spaces.Dict):
-        return sum(map(_numbers_in, space.values()))
-    return math.prod(space.shape or ())
 
 
 def _activations(layer: keras.Layer) -> int:
@@ -70,12 +63,3 @@ def _activations(layer: keras.Layer) -> int:
         return sum(math.prod(filter(None, output.shape[1:])) for output in keras.tree.flatten(layer.output))
     except AttributeError:  # A layer of a subclassed model does not know its output.
         return sum(weight.shape[-1] for weight in layer.trainable_weights if len(weight.shape) > 1)
-
-
-def _width_settings(settings: CommonSettings) -> str:
-    names = [
-        field.name
-        for field in dataclasses.fields(settings)
-        if re.search("_(units|filters|width)$", field.name)
-    ]
-    return f"the network's sizes ({', '.join(names)})" if names else "the network's sizes"
