@@ -3,18 +3,15 @@
 import argparse
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from operator import methodcaller
+from typing import Any
 
-
-class Argument(NamedTuple):
-    """What argparse's `add_argument` is called with."""
-
-    names: list[str]
-    options: dict[str, Any]
+Argument = methodcaller
+"""Adds itself to the parser that it is called with."""
 
 
 def text(names: str, metavar: str, help: str, **options: Any) -> Argument:
-    return Argument(names.split(), {"metavar": metavar, "help": help, **options})
+    return methodcaller("add_argument", *names.split(), metavar=metavar, help=help, **options)
 
 
 def number(name: str, help: str, default: int | None = None) -> Argument:
@@ -27,7 +24,7 @@ def repeatable(names: str, metavar: str, help: str, **options: Any) -> Argument:
 
 
 def switch(name: str, help: str) -> Argument:
-    return Argument([name], {"help": help, "action": "store_true"})
+    return methodcaller("add_argument", name, help=help, action="store_true")
 
 
 def count(word: str) -> int:

@@ -18,7 +18,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     for name, (function, own) in _COMMANDS.items():
         about = function.__doc__ or ""
         parser = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        keywords = [parser.add_argument(*each.names, **each.options).dest for each in own]
+        keywords = [add_to(parser).dest for add_to in own]
         parser.set_defaults(handler=_call, function=function, keywords=keywords)
 
 
