@@ -16,7 +16,14 @@ TINY_CONVOLUTIONS = {"conv_filters": [4, 4], "fc_units": 8}
 
 def train(port, out, *, bindings=(), devices=1, **values):
     """A tiny run of the origin's defaults."""
-    values = {"n_threads": 2, "t_max": 4, "hidden_units": [4], "eval_episodes": 0, **values}
+    values = {
+        "n_threads": 2,
+        "t_max": 4,
+        "hidden_units": [4],
+        "eval_episodes": 0,
+        "execution": "plain",
+        **values,
+    }
     bindings = [*bindings_for(port, **values), *bindings]
     return tf2rl_ports.train(f"{port}/origin", out=out, devices=devices, bindings=bindings)
 

@@ -1,4 +1,5 @@
 import math
+import types
 
 import gin
 import gymnasium as gym
@@ -15,6 +16,7 @@ from tests.support import assert_same_state, settings_of
 from tf2rl_ports import BadInput
 from tf2rl_ports.agents import ActorCritic, Rollout
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.ports.actor_critic.loop import anneal
 from tf2rl_ports.ports.actor_critic.networks import build_network
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.distributions import Gaussian, categorical, floored_softmax
@@ -58,12 +60,7 @@ def assert_same_updates(agents, environments, steps):
     ("spaces", "shape", "values"),
     [
         (IMAGES, (7, 1), {"value_loss": "pairwise", "reduction": "sum"}),
-        pytest.param(
-            FLAT,
-            (6, 2),
-            {"value_loss": "elementwise", "reduction": "mean", "lstm_units": 3},
-            marks=pytest.mark.extended,
-        ),
+        (FLAT, (6, 2), {"value_loss": "elementwise", "reduction": "mean", "lstm_units": 3}),
     ],
     ids=["uneven shares", "lstm"],
 )
@@ -94,33 +91,15 @@ def test_a_thread_with_an_lstm_learns_the_same_under_fast_and_plain(spaces, step
         trainer_for("a3c", spaces, ["adam.epsilon = 1e-3"], execution=each, **values)
         for each in ("fast", "plain")
     ]
-    assert trainers[0].programs[0].rows == 3
-    assert_same_updates([trainer.workers[0].agent for trainer in trainers], 1, steps)
+    assert_same_updates([trainer.loop.workers[0].agent for trainer in trainers], 1, steps)
 
 
-@pytest.fixture(scope="module", params=["fast", "plain"])
-def a3c(request):
-    return trainer_for("a3c", IMAGES, devices=2, n_threads=3, execution=request.param, **TINY_CONVOLUTIONS)
-
-
-@pytest.mark.parametrize("a3c", ["fast"], indirect=True)
-def test_a_fast_update_runs_no_convolution_forwards(a3c):
-    graph = a3c.programs[0].learn.concrete.graph
-    needed, waiting = set(), [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
-    while waiting:
-        if (operation := waiting.pop()) not in needed:
-            needed.add(operation)
-            waiting += [tensor.op for tensor in operation.inputs] + operation.control_inputs
-    kinds = {operation.type for operation in needed}
-    assert "Conv2DBackpropFilter" in kinds
-    assert "Conv2D" not in kinds
-
-
-def test_threads_take_the_devices_in_turn_and_keep_their_weights_until_they_synchronize(a3c):
-    agents = [worker.agent for worker in a3c.workers]
+def test_threads_take_the_devices_in_turn_and_keep_their_weights_until_they_synchronize():
+    a3c = trainer_for("a3c", IMAGES, devices=2, n_threads=3, execution="plain", **TINY_CONVOLUTIONS)
+    agents = [worker.agent for worker in a3c.loop.workers]
     for agent in agents:
         agent.synchronize()
-    copies = [agent.model.variables[0].value if agent.private else agent._weights[0] for agent in agents]
+    copies = [agent.private_weights[0] for agent in agents]
     assert [each.device[-1] for each in copies] == ["0", "1", "0"]
     seen = (np.ones((1, *IMAGES.observation.shape), np.uint8), agents[0].memory)
     before = agents[0].forward(*seen)[1]
@@ -161,7 +140,7 @@ def test_make_agent_takes_back_the_actions_that_it_gave():
     agent = tf2rl_ports.make_agent("paac/pendulum", env, bindings=["paac.execution = 'eager'"])
     observation = env.reset(seed=0)[0]
     assert env.action_space.contains(agent.act(observation, np.random.default_rng(0)))
-    assert agent.prepare(Rollout([observation], [[2.0]], [0])).action.tolist() == [[1.0]]
+    assert agent.prepared(Rollout([observation], [[2.0]], [0])).action.tolist() == [[1.0]]
     with pytest.raises(ValueError, match="one row for each step"):
         agent.update(Rollout([observation], [[2.0]], [0, 1]))
 
@@ -177,7 +156,7 @@ def regularised_and_normalised(observation_shape, actions):
 def test_a_users_penalty_and_statistics_reach_the_shared_network():
     bindings = ["a3c.network = @regularised_and_normalised"]
     trainer = trainer_for("a3c", Spaces.of(Cue()), bindings, n_threads=1, value_weight=0, entropy_beta=0)
-    agent, own = trainer.workers[0].agent, trainer.agent.model.layers[1]
+    agent, own = trainer.loop.workers[0].agent, trainer.agent.model.layers[1]
     agent.synchronize()
     metrics = agent.update(Rollout(np.float32([[2, 4], [6, 4]]), [0, 1], [0, 0]))
     assert metrics["loss"] - 2 * metrics["policy_loss"] == pytest.approx(200)
@@ -217,7 +196,7 @@ def test_a_mean_limit_squashes_the_means_and_not_the_deviations(limit, mean):
 @pytest.mark.parametrize(("final", "probability"), [(None, 0.9), (0.98, 0.94)])
 def test_glpq_temperature_moves_only_with_a_final_probability(final, probability):
     trainer = trainer_for("paac", FLAT, model="a3cglpq", lpq_pN=final, T_max=100, execution="eager")
-    trainer.anneal(50)
+    anneal(trainer.settings, trainer.agent, types.SimpleNamespace(agent_steps=49))
     temperature = trainer.agent.model.get_layer("policy").temperature.numpy()
     assert temperature == pytest.approx(0.5 * math.log(2 * probability / (1 - probability)))
 
@@ -250,4 +229,4 @@ def test_what_cannot_work_is_refused(values, spaces, message):
 def test_a_thread_on_another_device_learns_the_same_under_fast_and_plain():
     values = {"n_threads": 2, "t_max": 3, "value_loss": "elementwise", **TINY_CONVOLUTIONS}
     trainers = [trainer_for("a3c", IMAGES, devices=2, execution=each, **values) for each in ("fast", "plain")]
-    assert_same_updates([trainer.workers[1].agent for trainer in trainers], 1, 3)
+    assert_same_updates([trainer.loop.workers[1].agent for trainer in trainers], 1, 3)

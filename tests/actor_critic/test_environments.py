@@ -7,6 +7,7 @@ from tests.support import settings_of
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.ports.actor_critic.frames import origin_atari, origin_frame
+from tf2rl_ports.training.registry import get_port
 
 
 @pytest.mark.parametrize(("game", "stretch"), [("Qbert", True), ("BeamRider", True), ("Pong", False)])
@@ -19,7 +20,7 @@ def test_palette_frames_equal_the_per_pixel_arithmetic(game, stretch):
 
 
 def test_the_corrected_pipeline_starts_at_random_and_resumes_in_mid_game():
-    recipe = settings_of("paac/pong_corrected").env_recipe
+    recipe = get_port("paac").env_factory(settings_of("paac/pong_corrected"))
     one, other = Player(recipe(), 1), Player(recipe(), 2)
     assert len({player.env.unwrapped.ale.getEpisodeFrameNumber() for player in (one, other)}) == 2
     assert protocol_of(one.env)["noop_max"] == 30
@@ -38,7 +39,7 @@ def test_catch_is_a_gymnasium_environment():
 
 @pytest.mark.parametrize(("preset", "stale"), [("a3c/catch", True), ("a3c/catch_corrected", False)])
 def test_catch_keeps_stale_frames_only_in_the_original_and_resumes(preset, stale):
-    recipe = settings_of(preset).env_recipe
+    recipe = get_port("a3c").env_factory(settings_of(preset))
     one, other = Player(recipe(), 0), Player(recipe(), 1)
     last = [one.step(0)[0] for _ in range(11)][-1]
     one.reset()

@@ -3,17 +3,16 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf2rl_ports.ports.actor_critic.fast import FastActorCritic
 
 import tf2rl_ports
 from tests.actor_critic.support import agent_for, train
 from tests.odd_envs import Cue
 from tests.support import assert_same_run, bindings_for, rows, saved
 from tf2rl_ports import BadInput
-from tf2rl_ports.agents import Rollout
+from tf2rl_ports.agents import ActorCritic, Rollout
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.actor_critic.layers import Memory
-from tf2rl_ports.ports.actor_critic.loop import Segment
+from tf2rl_ports.loops.collector import Collector
+from tf2rl_ports.rl.heads import Memory
 
 REMEMBER = {"env": "tests.odd_envs:Remember-v0", "lstm_units": 4, "t_max": 3}
 
@@ -23,25 +22,25 @@ REMEMBER = {"env": "tests.odd_envs:Remember-v0", "lstm_units": 4, "t_max": 3}
 )
 def test_the_state_is_carried_cleared_and_saved(port, threads, tmp_path, monkeypatch):
     """Episodes have 5 steps and rollouts 3, so rollouts begin and end both within episodes and between them."""
-    acted, learnt, memories, add, update = [], [], [], Segment.add, FastActorCritic.update
+    acted, learnt, memories, step, update = [], [], [], Collector._step, ActorCritic.update
 
-    def note_step(segment, observations, actions, values, *rest):
-        acted.append(values)
-        memories.append(segment.memory.any())
-        add(segment, observations, actions, values, *rest)
+    def note_step(collector, run):
+        memories.append(collector.memory.any())
+        return step(collector, run)
 
     def note_update(agent, batch):
         metrics = update(agent, batch)
-        learnt.extend(agent.latest["value"].reshape(threads, -1).T)
+        acted.extend(batch.value)
+        learnt.extend(agent.latest["value"])
         return metrics
 
-    monkeypatch.setattr(Segment, "add", note_step)
-    monkeypatch.setattr(FastActorCritic, "update", note_update)
+    monkeypatch.setattr(Collector, "_step", note_step)
+    monkeypatch.setattr(ActorCritic, "update", note_update)
     values = {**REMEMBER, "n_threads": threads, "optimizer": "adam", "gae_lambda": 0.9}
     whole = train(port, tmp_path / "whole", steps=15 * threads, **values)
     assert memories == [False, True, True, True, True] * 3
     np.testing.assert_allclose(learnt, acted, atol=1e-6)
-    state = saved(train(port, tmp_path / "parts", steps=3 * threads, **values), "state")
+    state = saved(train(port, tmp_path / "parts", steps=3 * threads, **values), "state")["loop"]
     assert state.get("workers", [state])[0]["memory"].all()
     assert_same_run(whole, train(port, tmp_path / "parts", steps=15 * threads, **values))
 

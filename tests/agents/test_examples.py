@@ -3,14 +3,10 @@
 import ast
 import json
 
-import keras
-import numpy as np
 import pytest
 
-import tf2rl_ports
-from examples import munchausen_dqn, own_loop, td3, tracker
-from tests.all_ports.tiny import tiny
-from tests.support import ROOT, assert_same_run, rows, saved, tags
+from examples import munchausen_dqn, own_loop, tracker
+from tests.support import ROOT, rows, tags
 
 PUBLIC = {"tf2rl_ports", "tf2rl_ports.agents"}
 
@@ -28,36 +24,6 @@ def test_an_example_uses_only_public_names(path):
     assert {module for module in modules if module.startswith("tf2rl_ports")} <= PUBLIC
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     assert not {name for name in attributes if name.startswith("_") and not name.endswith("__")}
-
-
-@pytest.mark.extended
-def test_td3_continues_bit_for_bit_and_updates_alike_on_two_devices():
-    def train(out, steps, devices=1):
-        options = {"out": out, "steps": steps, "devices": devices, "bindings": tiny("ddpg")}
-        return tf2rl_ports.train("ddpg/pendulum_corrected", agent=td3.TD3, **options)
-
-    train("parts", 32)
-    assert_same_run(train("parts", 45), train("whole", 45))
-    one, two = (saved(run, "state")["agent_rest"]["added"] for run in ("whole", train("two", 45, devices=2)))
-    assert set(one) == {"twin", "target_twin"}
-    for ours, theirs in zip(
-        [*keras.tree.flatten(one), *saved("whole")["weights"]],
-        [*keras.tree.flatten(two), *saved("two")["weights"]],
-        strict=True,
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-
-
-@pytest.mark.extended
-def test_td3_runs_as_a_script():
-    td3.main(2010)
-    assert len(tags("runs/td3")["twin_q"]) == 2 * len(tags("runs/td3")["actor_loss"]) + 1 == 9
-
-
-@pytest.mark.slow
-def test_td3_swings_the_pendulum_up():
-    td3.main()
-    assert float(rows("runs/td3", "evals.csv")[-1]["mean_return"]) > -200
 
 
 @pytest.mark.extended

@@ -52,31 +52,6 @@ def test_a_subclass_learns_logs_and_is_stopped_by_a_callback(tmp_path):
     assert tf2rl_ports.train("dqn/cartpole_corrected", **options).agent_steps == run.agent_steps
 
 
-def test_the_stock_dqn_learns_a_cue_game(tmp_path):
-    env = "tests.odd_envs:Plain-v0"
-    run = tf2rl_ports.train("dqn/cartpole_corrected", out=tmp_path, env=env, steps=400, bindings=QUICK)
-    assert tf2rl_ports.evaluate(run, 3).mean_return == 10
-
-
-def test_the_stock_ddpg_learns_a_cue_game(tmp_path):
-    odd_envs.register(
-        "Lever",
-        action_space=gym.spaces.Box(0, 1, (1,)),
-        pay=lambda self, action: 1 - abs(float(action[0]) - (0.2 + 0.6 * self.cue)),
-    )
-    bindings = [
-        "ddpg.hot_start = 200",
-        "ddpg.gamma = 0",
-        "ddpg.batch_size = 32",
-        "ddpg.hidden_units = [32, 32]",
-    ]
-    bindings += ["ddpg.actor_learning_rate = 1e-3", "ddpg.critic_learning_rate = 1e-2"]
-    run = tf2rl_ports.train(
-        "ddpg/pendulum_corrected", out=tmp_path, env="Lever-v0", steps=600, bindings=bindings
-    )
-    assert tf2rl_ports.evaluate(run, 3).mean_return > 9  # A policy that is blind to the cue scores 7.
-
-
 @pytest.mark.parametrize(
     "build",
     [

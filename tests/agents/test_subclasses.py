@@ -8,13 +8,12 @@ import pytest
 import tensorflow as tf
 
 import tf2rl_ports
-from examples.td3 import TD3
 from tests import odd_envs
 from tests.agents.test_protocol import BATCH, network
 from tests.all_ports.tiny import tiny
-from tests.support import saved
+from tests.support import assert_same_run, saved
 from tf2rl_ports import BadInput, make_agent
-from tf2rl_ports.agents import DDPG, DQN, ActorCritic, Adam, NavA3C
+from tf2rl_ports.agents import DDPG, DQN, ActorCritic, Adam, NavA3C, copy_of
 from tf2rl_ports.ports.navigation.port import NavA3CPort
 
 
@@ -52,7 +51,7 @@ def test_each_thread_of_a3c_keeps_its_own_state(tmp_path):
     bindings = [*tiny("a3c"), "a3c.execution = 'eager'", "a3c.eval_episodes = 0"]
     for steps in (10, 30):
         run = tf2rl_ports.train("a3c/cartpole", out=tmp_path, steps=steps, agent=Counting, bindings=bindings)
-    assert sum(each["agent"]["count"] for each in saved(run, "state")["workers"]) == run.updates > 4
+    assert sum(each["agent"]["count"] for each in saved(run, "state")["loop"]["workers"]) == run.updates > 4
 
 
 def test_what_could_not_be_loaded_or_restored_is_refused():
@@ -73,15 +72,46 @@ def test_what_could_not_be_loaded_or_restored_is_refused():
         stock.minimize(stock.loss, BATCH, keras.optimizers.SGD(), 0.1)
 
 
-def test_a_warm_start_takes_the_networks_that_a_subclass_holds(tmp_path):
-    bindings = [*tiny("ddpg"), "ddpg.execution = 'eager'"]
-    run = tf2rl_ports.train("ddpg/pendulum_corrected", out=tmp_path, steps=3, agent=TD3, bindings=bindings)
-    bindings.append(f"ddpg.init_from = {str(tmp_path)!r}")
-    agent = make_agent("ddpg/pendulum_corrected", agent=TD3, seed=7, bindings=bindings)
-    assert list(agent.named_networks()) == ["", "critic/", "twin/"]
-    twin = saved(run, "state")["agent_rest"]["added"]["twin"]
+class Twins(DDPG):
+    """A second critic with an optimizer and a target of its own, which alone learns in every other update."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.twin = copy_of(self.critic, same_weights=False)
+        self.target_twin, self.twin_optimizer = (
+            self.add_target(self.twin),
+            Adam(self.twin.trainable_variables),
+        )
+
+    def twin_loss(self, batch):
+        q = self.twin([batch.observation, batch.action], training=True)[:, 0]
+        return tf.square(batch.reward - q), {"twin_q": q}
+
+    def learn_twin(self, batch, learning_rate):
+        return self.minimize(self.twin_loss, batch, self.twin_optimizer, self.critic_learning_rate)
+
+    def update(self, batch):
+        return self.update_with(self.learn if self.updates % 2 else self.learn_twin, batch)
+
+
+def test_a_subclasss_networks_and_optimizers_are_resumed_replicated_and_warm_started(tmp_path):
+    def train(out, steps, devices=1):
+        options = {"out": tmp_path / out, "steps": steps, "devices": devices, "bindings": tiny("ddpg")}
+        return tf2rl_ports.train("ddpg/pendulum_corrected", agent=Twins, **options)
+
+    train("parts", 32)
+    run = train("whole", 45)
+    assert_same_run(train("parts", 45), run)
+    one, two = (saved(each, "state")["agent"]["added"] for each in (run, train("two", 45, devices=2)))
+    assert set(one) == {"twin", "target_twin", "twin_optimizer"}
+    for ours, theirs in zip(keras.tree.flatten(one), keras.tree.flatten(two), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+    bindings = tiny("ddpg", init_from=str(run.path))
+    agent = make_agent("ddpg/pendulum_corrected", agent=Twins, seed=7, bindings=bindings)
+    assert list(agent.holdings.trained_networks()) == ["", "critic/", "twin/"]
     for held in (agent.twin, agent.target_twin):
-        np.testing.assert_equal(held.get_weights(), twin)
+        np.testing.assert_equal(held.get_weights(), one["twin"])
 
 
 def test_the_tricks_keep_away_from_a_ports_own_agent(tmp_path):
@@ -93,7 +123,13 @@ def test_the_tricks_keep_away_from_a_ports_own_agent(tmp_path):
         agent_type = Mine
 
     with pytest.raises(ZeroDivisionError):
-        tf2rl_ports.train(MyPort, out=tmp_path, steps=10, gin_file="nav_a3c/rooms", bindings=tiny("nav_a3c"))
+        tf2rl_ports.train(
+            MyPort,
+            out=tmp_path,
+            steps=10,
+            gin_file="nav_a3c/rooms",
+            bindings=tiny("nav_a3c", execution="fast"),
+        )
 
 
 def test_tf1s_optimizers_obey_a_layers_constraint():
@@ -111,7 +147,7 @@ def test_code_that_xla_refuses_runs_in_every_part_of_an_update():
             tf.numpy_function(lambda: moves.append(1), [], [])
             super().move_targets()
 
-    agent = make_agent("ddpg/pendulum", agent=Telling, bindings=tiny("ddpg"))
+    agent = make_agent("ddpg/pendulum", agent=Telling, bindings=tiny("ddpg", execution="fast"))
     agent.update(tf2rl_ports.Transitions(np.ones((1, 3)), [[0.0]], [0], np.ones((1, 3)), [0]))
     assert moves == [1]
 
@@ -125,9 +161,11 @@ def through_numpy(shape, actions):
 
 
 def test_a_network_that_xla_refuses_is_evaluated_and_loaded(tmp_path):
-    bindings = [*tiny("dqn"), f"import {__name__}", "dqn.network = @through_numpy"]
+    bindings = [*tiny("dqn", execution="fast"), f"import {__name__}", "dqn.network = @through_numpy"]
     run = tf2rl_ports.train("dqn/cartpole", out=tmp_path, steps=5, bindings=bindings)
-    assert run.status == "finished" and tf2rl_ports.load(run).act(np.zeros(4, np.float32)) in (0, 1)
+    policy, observations = tf2rl_ports.load(run), np.float32([[1, 2, 3, 4], [-1, -2, -3, -4]])
+    kernel, bias = saved(run)["weights"]
+    assert list(map(policy.act, observations)) == (2 * observations @ kernel + bias).argmax(axis=1).tolist()
 
 
 def test_a_penalty_from_gin_changes_what_is_learnt(tmp_path):

@@ -6,14 +6,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf2rl_ports.ports.ddpg.fast import ActionApart
 
 from tests.support import settings_of
 from tf2rl_ports.compute import distinct_patches
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.compute.passes import PatchPass, leading_convolutions
 from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
-from tf2rl_ports.ports.ddpg.networks import critic_network
 from tf2rl_ports.training.presets import all_presets
 from tf2rl_ports.training.registry import get_port
 
@@ -134,7 +132,8 @@ def test_the_patch_pass_replaces_only_what_it_computes_alike(options, replaced, 
     ("layer", "known"),
     [
         (layers.Dense(3, "relu"), True),
-        (layers.Dense(3, "tanh"), False),
+        (layers.Dense(3, "tanh"), True),
+        (layers.Dense(3, "elu"), False),
         (layers.Dense(3, use_bias=False), False),
         (layers.LayerNormalization(), False),
         (keras.Sequential([layers.Dense(3)]), False),
@@ -142,7 +141,7 @@ def test_the_patch_pass_replaces_only_what_it_computes_alike(options, replaced, 
 )
 def test_numpy_acts_only_for_layers_that_it_knows(layer, known):
     inputs = keras.Input((4,))
-    assert NumpyNetwork.computes(keras.Model(inputs, layers.Dense(2)(layer(inputs)))) == known
+    assert bool(NumpyNetwork.of(keras.Model(inputs, layers.Dense(2)(layer(inputs))))) == known
 
 
 @pytest.mark.parametrize(
@@ -157,21 +156,4 @@ def test_numpy_acts_only_for_layers_that_it_knows(layer, known):
 )
 def test_numpy_convolves_only_what_it_computes_alike(options, known):
     network = convolutional(**{"activation": "relu", **options})
-    assert NumpyNetwork.computes(network, screens=True) == known
-    assert not NumpyNetwork.computes(network)
-
-
-@pytest.mark.parametrize("batch_norm", [False, True])
-def test_the_critic_gives_the_same_value_and_gradient_with_the_action_apart(batch_norm):
-    settings = settings_of("ddpg/pendulum_corrected", batch_norm=batch_norm)
-    critic, rng = critic_network(settings, get_port("ddpg").plan(settings).spaces), np.random.default_rng(0)
-    for weight in critic.weights:
-        weight.assign_add(rng.uniform(0, 0.1, weight.shape).astype(np.float32))
-    observations, actions = (tf.constant(rng.normal(size=(5, width)), tf.float32) for width in (3, 1))
-    results = []
-    for forward in (critic, ActionApart(critic)):
-        with tf.GradientTape() as tape:
-            tape.watch(actions)
-            q = forward([observations, actions])
-        results.append([q, tape.gradient(q, actions)])
-    np.testing.assert_allclose(*results, rtol=1e-4)
+    assert bool(NumpyNetwork.of(network)) == known

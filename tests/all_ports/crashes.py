@@ -1,6 +1,6 @@
 """Kills real training processes at random moments, continues them, and checks what comes out.
 
-python -m tests.all_ports.crashes --kills 13      # for each of the eight ports
+python -m tests.all_ports.crashes --kills 13      # for each port
 """
 
 import argparse
@@ -16,7 +16,7 @@ import psutil
 import tests.conftest  # noqa: F401  (starts TensorFlow as the command does)
 import tf2rl_ports
 from tests.all_ports.tiny import PRESETS, SYNCHRONOUS, tiny
-from tests.support import assert_same_run, checkpoint_steps, record, rows, started, tags, wait_until
+from tests.support import assert_same_run, checkpoint_steps, record, rows, started, tags, untimed, wait_until
 from tf2rl_ports.run.checkpoints import Checkpoints
 
 FAULTS = ("kill", "kill_while_saving", "terminate", "interrupt_twice", "kill_while_starting")
@@ -67,7 +67,7 @@ def survive(port, faults, folder, seed):
     if port in SYNCHRONOUS:
         unbroken = tf2rl_ports.train(PRESETS[port], out=Path(folder, "unbroken"), **options)
         assert_same_run(out, unbroken)
-        assert _untimed(tags(out)) == _untimed(tags(unbroken))
+        assert untimed(tags(out)) == untimed(tags(unbroken))
 
 
 def _saved_steps(out):
@@ -90,10 +90,6 @@ def _assert_logs_are_whole(out):
         assert int(row["agent_steps"]) >= last[row["worker"]], row
         played, last[row["worker"]] = played + int(row["length"]), int(row["agent_steps"])
     assert 0 < played <= record(out)["agent_steps"]
-
-
-def _untimed(logged):
-    return {tag: values for tag, values in logged.items() if "time" not in tag}
 
 
 def main():

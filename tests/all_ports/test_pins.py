@@ -15,12 +15,11 @@ import pytest
 
 import tests.conftest  # noqa: F401  (starts TensorFlow as the command does)
 import tf2rl_ports
-from tests.all_ports.tiny import tiny
-from tests.support import bindings_for, rows, saved
+from tests.all_ports.tiny import ONE_THREAD, tiny
+from tests.support import rows, saved
 from tf2rl_ports.rl.seeds import stream
 
 FILE = Path(__file__).with_name("pins.npz")
-ONE_THREAD = {"a3c": {"n_threads": 1}, "nav_a3c": {"threads": 1}, "nav_dqn": {"threads": 1}}
 ACTIONS = []
 
 
@@ -40,7 +39,7 @@ def generators_in(state):
 
 def outcome(preset, folder):
     port = preset.partition("/")[0]
-    bindings = [*tiny(preset), *bindings_for(port, execution="plain", **ONE_THREAD.get(port, {}))]
+    bindings = tiny(preset, **ONE_THREAD.get(port, {}))
     if port == "a3c":
         bindings.append("a3c.eval_episodes = 0")
     if not port.startswith("nav_"):

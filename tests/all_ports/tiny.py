@@ -5,6 +5,8 @@ from pathlib import Path
 from tests.support import bindings_for
 
 SYNCHRONOUS = ("dqn", "ddpg", "paac", "ppo", "sac", "td3", "mpi_pg")
+ONE_THREAD = {"a3c": {"n_threads": 1}, "nav_a3c": {"threads": 1}, "nav_dqn": {"threads": 1}}
+"""The values that make a run of an asynchronous port repeatable."""
 
 # The quickest preset of each port.
 PRESETS = {

@@ -73,7 +73,7 @@ def test_without_ptxas_the_error_points_to_plain_execution_which_works(monkeypat
     monkeypatch.setattr(tf, "function", without_xla)
     runtime.start_xla.cache_clear()
     with pytest.raises(tf2rl_ports.RunFailure, match=r"execution = 'plain'.*ptxas"):
-        train(tmp_path / "fast")
+        train(tmp_path / "fast", bindings=["dqn.hot_start = 2"])
     bindings = ["dqn.execution = 'plain'", "dqn.hot_start = 2", "dqn.eval_epsilon = 0"]
     run = train(tmp_path / "plain", bindings=bindings)
     assert run.updates and tf2rl_ports.evaluate(run, 1).returns

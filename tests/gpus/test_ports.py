@@ -29,16 +29,19 @@ def place_of(name):
     return spec.device_type, spec.device_index
 
 
-def train(preset, out, **options):
+def train(preset, out, execution="fast", **options):
     closing = ["mpi_pg.num_eval_episodes = 1"] * preset.startswith("mpi_pg")
-    return tf2rl_ports.train(preset, out=out, steps=50, bindings=tiny(preset) + closing, **options)
+    return tf2rl_ports.train(
+        preset, out=out, steps=50, bindings=tiny(preset, execution=execution) + closing, **options
+    )
 
 
 @pytest.mark.parametrize("port", PRESETS)
 def test_a_port_trains_and_evaluates_on_the_first_gpu_the_second_and_both(port, gpus, compiled, tmp_path):
-    choices = [({}, gpus[:1]), ({"gpu_id": 1}, gpus[1:2]), ({"devices": 2}, gpus[:2])]
+    """The first run is plain, so this also holds each port's tricks against it."""
+    choices = [({"execution": "plain"}, gpus[:1]), ({"gpu_id": 1}, gpus[1:2]), ({"devices": 2}, gpus[:2])]
     weights = []
-    for number, (options, used) in enumerate(choices if len(gpus) > 1 else choices[:1]):
+    for number, (options, used) in enumerate(choices if len(gpus) > 1 else [choices[0], ({}, gpus)]):
         compiled.clear()
         run = train(PRESETS[port], tmp_path / str(number), **options)
         assert record(run)["devices"] == used and run.updates and rows(run, "evals.csv")

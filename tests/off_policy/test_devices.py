@@ -27,8 +27,8 @@ def weights_after_updates(target, devices, bindings):
             trainer.agent.sync_target()
         else:
             trainer.agent.update(batch(seed, 3, lambda rng: rng.random((ROWS, 1))))
-    variables = [*trainer.policy.model.variables, *trainer.agent.training_variables]
-    for copies in (getattr(getattr(each, "_value", each), "values", ()) for each in variables):
+    variables = trainer.agent.holdings.variables()
+    for copies in (getattr(each, "values", ()) for each in variables):
         assert all(np.array_equal(copy, copies[0]) for copy in copies)
     return np.concatenate([variable.numpy().ravel() for variable in variables])
 

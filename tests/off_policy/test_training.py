@@ -1,6 +1,5 @@
 """DQN and DDPG through `train`, for the faults that raise no error and only change the result."""
 
-import functools
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +18,6 @@ from tests.support import (
     tags,
     trainer_of,
 )
-from tf2rl_ports.ports.dqn import ahead, pipeline
-from tf2rl_ports.rl.replay import Replay
 
 ORIGINS_GIN = """
 train_eval.env_name = "cartpole"
@@ -41,6 +38,7 @@ def dqn(out, steps=400, seed=1, preset="dqn/cartpole", **values):
         "eval_interval": 90,
         "memory_size": 300,
         "decay_steps": 200,
+        "execution": "plain",
         **values,
     }
     return tf2rl_ports.train(preset, out=out, seed=seed, steps=steps, bindings=bindings_for("dqn", **values))
@@ -59,49 +57,10 @@ def test_a_time_limit_bootstraps_from_the_real_last_observation(is_terminal, dis
     )
     run.record_game = lambda game: None
     for _ in range(7):
-        trainer.play(run, 0)
-    batch = trainer.replay.gather(np.array([4, 5]))
-    assert (batch.next_state[0].tolist(), batch.state[1].tolist()) == ([5, 0], [0, 1])
+        trainer.loop.play(run, 0)
+    batch = trainer.loop.replay.gather(np.array([4, 5]))
+    assert (batch.next_observation[0].tolist(), batch.observation[1].tolist()) == ([5, 0], [0, 1])
     assert batch.discount.tolist() == [discount, 0.5]
-
-
-def test_updates_computed_ahead_give_the_plain_loops_run(tmp_path, monkeypatch):
-    values = {
-        "preset": "dqn/cartpole_corrected",
-        "batch_size": 4,
-        "hidden_units": [8],
-        "num_eval_episodes": 1,
-    }
-    counts, compute = [], ahead.UpdatesAhead.compute
-    monkeypatch.setattr(
-        ahead.UpdatesAhead, "compute", lambda *given: (counts.append(len(given[2])), compute(*given))
-    )
-    fast = dqn(tmp_path / "fast", **values)
-    plain = dqn(tmp_path / "plain", execution="plain", **values)
-    assert sum(counts) == fast.updates == plain.updates > 2 * len(counts)
-    assert (rows(fast), rows(fast, "evals.csv")) == (rows(plain), rows(plain, "evals.csv"))
-    np.testing.assert_allclose(
-        tags(fast)["agent/loss_td_error"], tags(plain)["agent/loss_td_error"], rtol=1e-4
-    )
-    for ours, theirs in zip(saved(fast)["weights"], saved(plain)["weights"], strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-
-
-def test_gradients_computed_during_play_give_the_same_run(tmp_path, monkeypatch):
-    """A callback turns the trick off. The run stops between two updates, and syncs fall between them too."""
-    monkeypatch.setattr(pipeline, "_MOST_PARAMETERS", 0)
-    values = {"conv_filters": [2, 2], "fc_units": 4, "hot_start": 40, "batch_size": 2, "memory_size": 60}
-    values |= {"train_freq": 4, "sync_freq": 30, "n_step": 3, "num_eval_episodes": 0, "eval_interval": None}
-    train = functools.partial(tf2rl_ports.train, "dqn/pong_corrected", bindings=bindings_for("dqn", **values))
-    early, sample_later = [], Replay.sample_later
-    monkeypatch.setattr(
-        Replay, "sample_later", lambda *given: early.append(sample_later(*given)) or early[-1]
-    )
-    in_series = train(out=tmp_path / "series", steps=200, callbacks=[tf2rl_ports.Callback()])
-    assert not early
-    train(out=tmp_path / "overlapping", steps=102)
-    assert_same_run(in_series, train(out=tmp_path / "overlapping", steps=200))
-    assert 0 < sum(batch is None for batch in early) < len(early) / 2
 
 
 def test_only_the_seed_decides_the_training(tmp_path):
@@ -119,9 +78,9 @@ def test_only_the_seed_decides_the_training(tmp_path):
 
 def test_the_measured_exploration_follows_the_schedule():
     trainer, run = trainer_of("dqn/origin", decay_steps=1000, eps_end=0.2), Counters()
-    greedy = trainer.agent.act(trainer.player.observation)
+    greedy = trainer.agent.act(trainer.loop.player.observation)
     for run.agent_steps, epsilon in [(0, 1.0), (500, 0.6), (5000, 0.2)]:
-        other_actions = np.mean([trainer.choose_action(run) != greedy for _ in range(3000)])
+        other_actions = np.mean([trainer.loop.explore(run) != greedy for _ in range(3000)])
         assert 2 * other_actions == pytest.approx(epsilon, abs=0.05)
 
 
@@ -162,7 +121,7 @@ def test_corrected_noise_is_centred_and_independent_per_dimension(process):
     trainer = trainer_of("ddpg/pendulum_corrected", env_name=env, random_process=process, hidden_units=[4, 4])
     noise = [np.zeros(2)]
     for _ in range(20000):
-        noise.append(trainer.agent.noise(noise[-1], trainer.explore_rng))
+        noise.append(trainer.agent.noise(noise[-1], trainer.loop.explore_rng))
     noise = np.array(noise)
     assert np.abs(noise.mean(axis=0)).max() < 0.02
     assert abs(np.corrcoef(noise.T)[0, 1]) < 0.06
@@ -171,7 +130,7 @@ def test_corrected_noise_is_centred_and_independent_per_dimension(process):
 @pytest.mark.parametrize(("preset", "reach"), [("ddpg/pendulum", 4), ("ddpg/pendulum_corrected", 2)])
 def test_only_the_original_scales_its_first_actions_twice(preset, reach):
     trainer = trainer_of(preset, hidden_units=[4, 4])
-    sent = [trainer.player.spaces.to_env(trainer.random_action()) for _ in range(2000)]
+    sent = [trainer.loop.player.spaces.to_env(trainer.loop.random_action()) for _ in range(2000)]
     assert np.abs(sent).max() == pytest.approx(reach, rel=0.01)
 
 
@@ -187,7 +146,7 @@ def test_a_users_own_network_trains_resumes_and_loads(target, bindings, tmp_path
         "import tests.networks",
         *bindings,
         "block.units = 7",
-        f"{Path(target).parent}.hot_start = 10",
+        *bindings_for(Path(target).parent, hot_start=10, execution="plain", num_eval_episodes=1),
     ]
     for out, steps in (("whole", 40), ("parts", 20), ("parts", 40)):
         run = tf2rl_ports.train(target, out=tmp_path / out, steps=steps, bindings=bindings)
@@ -197,7 +156,9 @@ def test_a_users_own_network_trains_resumes_and_loads(target, bindings, tmp_path
 
 
 def test_batch_normalisation_learns_its_statistics(tmp_path):
-    bindings = bindings_for("ddpg", batch_norm=True, hot_start=10, hidden_units=[4, 4], batch_size=8)
+    bindings = bindings_for(
+        "ddpg", batch_norm=True, hot_start=10, hidden_units=[4, 4], batch_size=8, execution="plain"
+    )
     run = tf2rl_ports.train("ddpg/pendulum", out=tmp_path, steps=30, bindings=bindings)
     means = [weight.numpy() for weight in tf2rl_ports.load(run).model.weights if weight.name == "moving_mean"]
     assert len(means) == 3
