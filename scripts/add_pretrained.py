@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tf2rl_ports
 from tf2rl_ports.errors import BadInput, exit_code_of
-from tf2rl_ports.run.archive import write_state
+from tf2rl_ports.run.checkpoints import write_state
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training import presets
 from tf2rl_ports.training.saved import find_policy

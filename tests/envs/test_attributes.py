@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pytest
 
-from tf2rl_ports.run.archive import read_state, write_state
+from tf2rl_ports.run.checkpoints import read_state, write_state
 from tf2rl_ports.state.attributes import Attributes
 
 VALUES = [

@@ -145,7 +145,7 @@ def test_a_save_writes_only_the_new_frames(tmp_path):
             replay.add(0, 0.0, rng.integers(0, 256, (84, 84, 4), np.uint8), False)
         checkpoints.save({}, {}, replay.state())
         listings.append(
-            {(path.name, path.stat().st_mtime_ns) for path in checkpoints.folder.glob("pieces/*")}
+            {(path.name, path.stat().st_mtime_ns) for path in checkpoints.directory.glob("pieces/*")}
         )
         assert len(listings[-1] - (listings[-2] if len(listings) > 1 else set())) == 1
     assert len(listings[-1]) == 4

@@ -39,7 +39,7 @@ class Machine:
         checkpoint = self._checkpoints.newest()
         self.history = checkpoint.progress["history"] if checkpoint else []
         self.record("running")
-        self._checkpoints.folder.mkdir(exist_ok=True)
+        self._checkpoints.directory.mkdir(exist_ok=True)
         write_text(self.out / "config.gin", CONFIG_HEADER)
         self._logs = Logs(self.out, checkpoint.progress if checkpoint else {})
         self._board, self._episodes = self._logs.board(), self._logs.file("episodes.csv")

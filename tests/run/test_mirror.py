@@ -13,7 +13,7 @@ from tests.run.machines import Machine
 from tests.support import ROOT, checkpoint_steps, record
 from tf2rl_ports.run import mirror
 from tf2rl_ports.run.checkpoints import Checkpoints
-from tf2rl_ports.run.copies import Copy
+from tf2rl_ports.run.transfer import Copy
 
 
 @pytest.fixture

@@ -32,9 +32,8 @@ from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.parallel.signals import signals_handled_by
 from tf2rl_ports.rl import waiting
-from tf2rl_ports.run import write_ahead
 from tf2rl_ports.run.checkpoints import Checkpoints
-from tf2rl_ports.run.copies import Copy
+from tf2rl_ports.run.transfer import Copy
 
 
 def test_only_signals_that_exist_are_taken(monkeypatch):
@@ -67,8 +66,8 @@ def test_little_of_a_large_replay_is_left_at_a_signal(tmp_path, monkeypatch):
         bindings=bindings,
     )
     unbroken, written, Noisy.signal_at = train(out=tmp_path / "unbroken"), set(), 280
-    monkeypatch.setattr(write_ahead, "SMALLEST_REPLAY_BYTES", 10**7)
-    monkeypatch.setattr(write_ahead, "UNWRITTEN_BYTES", 2 * 10**6)
+    monkeypatch.setattr("tf2rl_ports.run.run.SMALLEST_REPLAY_BYTES", 10**7)
+    monkeypatch.setattr("tf2rl_ports.run.run.UNWRITTEN_BYTES", 2 * 10**6)
     with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR1)):
         train(out=tmp_path / "run", mirror=tmp_path / "kept")
     checksums = Copy(tmp_path / "kept").head().pieces

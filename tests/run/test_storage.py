@@ -13,7 +13,7 @@ import tf2rl_ports
 from tests.environments import Faulty, registered
 from tests.support import assert_same_run, bindings_for, record, rows, saved, tags
 from tf2rl_ports.errors import BadInput, RunFailure
-from tf2rl_ports.run import checkpoints, mirror
+from tf2rl_ports.run import checkpoints, mirror, transfer
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.folder import claimed, is_held
 
@@ -215,7 +215,7 @@ def test_code_inside_a_run_folder_is_never_run(part, tmp_path, monkeypatch):
 def test_a_mirror_repairs_a_run_and_survives_its_own_failure(part, whole, tmp_path, monkeypatch, notices):
     train(part, 130, mirror=tmp_path / "mirror")
     with monkeypatch.context() as patched:
-        patched.setattr(shutil, "copyfileobj", failing_with(errno.ENOSPC))
+        patched.setattr(transfer, "append", failing_with(errno.ENOSPC))
         train(part, 150, mirror=tmp_path / "mirror")
     assert "was not updated" in notices.text
     for path in Checkpoints(part).listed():
@@ -239,7 +239,7 @@ def test_a_mirror_outlives_a_deleted_run_folder(part, tmp_path):
 
 
 def test_a_mirror_that_is_behind_mends_a_lost_piece(part, whole, tmp_path, notices):
-    mirror.copy_run(part, tmp_path / "mirror")
+    mirror.Mirror(part, tmp_path / "mirror").update()
     shutil.rmtree(newest(tmp_path / "mirror"))
     shutil.rmtree(part / "checkpoints" / "pieces")
     assert_same_run(train(part, mirror=tmp_path / "mirror"), whole)

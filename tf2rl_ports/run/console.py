@@ -59,26 +59,22 @@ class Progress:
             self._task = self._bar.add_task(label, total=total, completed=steps, text="")
             self._bar.start()
 
-    def update(self, steps: int, recent_return: float | Mapping[str, float] | None) -> None:
-        """`recent_return` may be one for each of several games, by name."""
+    def update(self, steps: int, figures: Mapping[str, float]) -> None:
         now = time.monotonic()
         since, steps_then = self._history[0]
         rate = (steps - steps_then) / max(now - since, 1e-6)
         self._history = [*self._history[int(now - since > _RATE_WINDOW_SECONDS) :], (now, steps)]
         parts = [f"{steps:,}/{self.total:,}" if self.total else f"{steps:,}", f"{rate:,.0f} steps/s"]
-        returns = recent_return if isinstance(recent_return, Mapping) else {"return": recent_return}
-        for name, value in returns.items():
-            if value is not None:
-                parts.append(f"{name} {value:.4g}" if abs(value) < 1e4 else f"{name} {value:.0f}")
+        for name, value in figures.items():
+            parts.append(f"{name} {value:.4g}" if abs(value) < 1e4 else f"{name} {value:.0f}")
         if self.total and rate > 0:
             parts.append(f"{duration(max(self.total - steps, 0) / rate)} left")
+        text = "  ".join(parts)
         if self._bar:
-            self._bar.update(
-                self._task, total=self.total, completed=steps, text="  ".join(parts), refresh=True
-            )
+            self._bar.update(self._task, total=self.total, completed=steps, text=text, refresh=True)
         elif now - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = now
-            logger.info("step %s", "  ".join(parts))
+            logger.info("step %s", text)
 
     def close(self) -> None:
         if self._bar:

@@ -8,7 +8,7 @@ import mmap
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,23 +21,41 @@ SIGNATURE = "Written by tf2rl-ports"
 """In the metadata of a video or a picture, so that the same command may replace it."""
 
 
+def partial_of(path: Path) -> Path:
+    return path.with_name(path.name + PARTIAL)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on the disk."""
-    partial = path.with_name(path.name + PARTIAL)
+    """A file that takes the place of `path` only once it is complete and on the disk."""
     try:
-        with partial.open("wb") as file:
+        with partial_of(path).open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial_of(path).replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial_of(path).unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def append(path: Path, blocks: Iterable[bytes], *, durably: bool = True) -> None:
+    """All of it or nothing: a full disk must not leave half a row."""
+    before = size_of(path)
+    try:
+        with path.open("ab") as file:
+            file.writelines(blocks)
+            file.flush()
+            if durably:
+                os.fsync(file.fileno())
+    except OSError:
+        if path.exists():
+            os.truncate(path, before)
+        raise
 
 
 def keep_edited(path: Path) -> None:

@@ -62,11 +62,10 @@ class RunSummary(os.PathLike):
 
 def read_record(folder: Path) -> dict[str, Any]:
     """The contents of `run.json`."""
-    record = _parse_record(folder)
-    if not record:
-        cause = "it has no readable run.json" if folder.exists() else "it does not exist"
-        raise BadInput(f"{folder} is not a run folder: {cause}.")
-    return record
+    if record := _parse_record(folder):
+        return record
+    cause = "it has no readable run.json" if folder.exists() else "it does not exist"
+    raise BadInput(f"{folder} is not a run folder: {cause}.")
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
@@ -107,7 +106,7 @@ def claimed(folder: Path) -> Iterator[None]:
             existing_record(folder)
             created = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
-            holding.enter_context(_locked(folder))
+            _lock(folder, holding)
             (folder / f"run.json{PARTIAL}").touch()
             (folder / f"run.json{PARTIAL}").unlink()
         except OSError as error:
@@ -138,33 +137,26 @@ def is_held(folder: Path) -> bool | None:
     return False
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as holding:
-        try:
-            if sys.platform == "win32":
-                holding.enter_context(filelock.FileLock(folder / LOCK, timeout=0, thread_local=False))
-            else:
-                # Not filelock: without `flock` it leaves a marker file, which outlives a job that is killed.
-                file = holding.enter_context((folder / LOCK).open("ab"))
-                _lock(file.fileno())
-                # A process that the environment forked shares the lock, and may outlive the run.
-                holding.callback(_unlock, file.fileno())
-        except (BlockingIOError, TimeoutError):
-            raise BadInput(f"{folder} is in use by a live run. Stop it, or choose another folder.") from None
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-            logger.warning("The file system of %s has no locks: do not start a second command on it.", folder)
-        yield
-
-
-def _lock(descriptor: int) -> None:
+def _lock(folder: Path, holding: contextlib.ExitStack) -> None:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        time.sleep(0.2)  # `is_held` takes the lock for an instant.
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sys.platform == "win32":
+            holding.enter_context(filelock.FileLock(folder / LOCK, timeout=0, thread_local=False))
+            return
+        # Not filelock: without `flock` it leaves a marker file, which outlives a job that is killed.
+        file = holding.enter_context((folder / LOCK).open("ab"))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.2)  # `is_held` takes the lock for an instant.
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # A process that the environment forked shares the lock, and may outlive the run.
+        holding.callback(_unlock, file.fileno())
+    except (BlockingIOError, TimeoutError):
+        raise BadInput(f"{folder} is in use by a live run. Stop it, or choose another folder.") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        logger.warning("The file system of %s has no locks: do not start a second command on it.", folder)
 
 
 def _unlock(descriptor: int) -> None:

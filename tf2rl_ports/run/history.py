@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.run.archive import read_state, write_state
-from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
+from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints, read_state, write_state
 from tf2rl_ports.run.files import replacing, sha256_of, sync_folder
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.spreadsheets import read_sheet
@@ -49,8 +48,7 @@ class Kept(NamedTuple):
 
 def kept_policies(folder: Path) -> list[Kept]:
     """Oldest first; the file of a surpassed best may be gone. A file that no list names counts as periodic."""
-    newest = next(filter(None, Checkpoints(folder).claimed().values()), None)
-    rows = _merged(_rows_of(newest.progress) if newest else [], _read_index(folder))
+    rows = _merged(named_by(Checkpoints(folder).readable()[:1]), _read_index(folder))
     unlisted = sorted({path.name for path in (folder / FOLDER).glob("*.npz")} - {row.file for row in rows})
     found = filter(None, (re.fullmatch(r"(\d+)-[0-9a-f]{16}\.npz", name) for name in unlisted))
     return rows + [Kept(int(name[1]), name[0], int(name[1])) for name in found]
@@ -61,13 +59,13 @@ def best_policies(folder: Path) -> dict[str, Kept]:
     return _best_of(kept_policies(folder))
 
 
-def named_by(checkpoints: Iterable[Checkpoint | None]) -> list[Kept]:
-    return [row for checkpoint in checkpoints if checkpoint for row in _rows_of(checkpoint.progress)]
+def named_by(checkpoints: Iterable[Checkpoint]) -> list[Kept]:
+    return [row for checkpoint in checkpoints for row in _rows_of(checkpoint.progress)]
 
 
 def surpassed_files(folder: Path, earlier: Iterable[Kept]) -> list[Path]:
     """Of some `earlier` policies, the bests that no checkpoint in the folder would fall back on."""
-    needed = {row.file for row in named_by(Checkpoints(folder).claimed().values())}
+    needed = {row.file for row in named_by(Checkpoints(folder).readable())}
     surpassed = {row.file for row in earlier if row.due_at is None} - needed
     return [folder / FOLDER / Path(name).name for name in surpassed]
 
@@ -77,7 +75,7 @@ def read_kept(folder: Path, kept: Kept) -> State:
     if not path.is_file() or not sha256_of(path).startswith(path.stem.partition("-")[2]):
         cause = "fails its checksum" if path.is_file() else "is missing"
         raise BadInput(f"The policy of step {kept.agent_steps:,} cannot be loaded: {path} {cause}.")
-    return read_state(path, lambda key: None)
+    return read_state(path)
 
 
 class History:
@@ -92,7 +90,7 @@ class History:
                 self._index.row(*row)
         self.best = _best_of(rows)
         self._periodic = [row for row in rows if row.due_at is not None]
-        self._deletable = named_by(Checkpoints(folder).claimed().values())
+        self._deletable = named_by(Checkpoints(folder).readable())
         self.next_due = self._multiple_after(progress.get("agent_steps", 0))
         """The step from which a periodic policy is owed."""
 
@@ -115,7 +113,7 @@ class History:
         """Call after a checkpoint. Only what this attempt wrote, or a checkpoint named, is ever deleted."""
         for path in surpassed_files(self._folder, self._deletable):
             path.unlink(missing_ok=True)
-        self._deletable = named_by(Checkpoints(self._folder).claimed().values())
+        self._deletable = named_by(Checkpoints(self._folder).readable())
 
     def _multiple_after(self, agent_steps: int) -> float:
         return (agent_steps // self._interval + 1) * self._interval if self._interval else math.inf
@@ -141,9 +139,8 @@ def _rows_of(progress: State) -> list[Kept]:
 def _read_index(folder: Path) -> list[Kept]:
     rows = []
     with contextlib.suppress(FileNotFoundError, csv.Error):
-        for steps, file, due_at, score, episodes, *names in read_sheet(
-            read_text(folder / INDEX), Kept._fields
-        ).rows:
+        sheet = read_sheet(read_text(folder / INDEX), Kept._fields)
+        for steps, file, due_at, score, episodes, *names in sheet.rows:
             with contextlib.suppress(ValueError):
                 figures = (int(due_at) if due_at else None, float(score) if score else None)
                 rows.append(Kept(int(steps), file, *figures, int(episodes) if episodes else None, *names))

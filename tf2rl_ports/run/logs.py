@@ -7,17 +7,25 @@ and its rows are written again.
 import collections
 import contextlib
 import csv
+import functools
 import logging
 import os
+import struct
 import threading
 import time
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
+import numpy as np
+from numpy.typing import ArrayLike
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.text.summary_v2 import text_pb
+
 from tf2rl_ports.config.text_files import read_text
-from tf2rl_ports.run.events import Board, file_header
-from tf2rl_ports.run.files import blocks_of, keep_edited, size_of, write_text
+from tf2rl_ports.run.files import append, blocks_of, keep_edited, size_of, write_text
 from tf2rl_ports.run.folder import is_event_file
 from tf2rl_ports.run.spreadsheets import csv_text, read_sheet
 from tf2rl_ports.state import State
@@ -27,6 +35,9 @@ logger = logging.getLogger(__name__)
 _EVENTS = "events.out.tfevents."
 # A mirror copies a changed file whole, so event files are closed at the first checkpoint past this size.
 _EVENT_FILE_BYTES = 16 * 2**20
+_BUCKETS = 30
+_MOST_SPARE = 64
+_BUCKET_ENDS = np.linspace(0, 1, _BUCKETS + 1)[1:]
 
 
 class Log:
@@ -47,23 +58,14 @@ class Log:
 
     def flush(self, *, durably: bool) -> None:
         data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
-        if not (data or durably):
-            return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        before = size_of(self.path)
-        try:
-            with self.path.open("ab") as file:
-                file.write(data)
-                file.flush()
-                if durably:
-                    os.fsync(file.fileno())
-        except OSError:
-            # A full disk must not leave half a row.
-            self._waiting.appendleft(data)
-            if self.path.exists():
-                os.truncate(self.path, before)
-            raise
-        self.size, self.checksum = self.size + len(data), zlib.crc32(data, self.checksum)
+        if data or durably:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                append(self.path, [data], durably=durably)
+            except OSError:
+                self._waiting.appendleft(data)
+                raise
+            self.size, self.checksum = self.size + len(data), zlib.crc32(data, self.checksum)
 
 
 class Logs:
@@ -72,9 +74,9 @@ class Logs:
 
         In a run that `finished` there, the rows after the marks are those of its closing evaluation, and stay.
         """
-        self._folder, self._finished, self._steps = folder, finished, marks.get("agent_steps", 0)
+        self._folder, self._marks, self._finished = folder, marks, finished
         self._sizes, self._checksums = dict(marks.get("logs", {})), dict(marks.get("log_checksums", {}))
-        self._marks, self._lock = marks, threading.RLock()
+        self._steps, self._lock = marks.get("agent_steps", 0), threading.RLock()
         self._logs: dict[str, Log] = {}
         self._boards: dict[str, Board] = {}
         for path in (folder / "tensorboard").rglob(f"{_EVENTS}*"):
@@ -123,18 +125,15 @@ class Logs:
 
     def _cut_back(self, name: str, header: str) -> None:
         path, size = self._folder / name, self._sizes.get(name, 0)
-        present = size_of(path)
-        end = max(size, present) if self._finished else size
-        if not present:
+        end = max(size, size_of(path)) if self._finished else size
+        if not size_of(path):
             if size:
                 logger.warning("%s is gone. It begins again at step %s.", path, f"{self._steps:,}")
         elif _is_as_written(path, header, end) and not was_edited(self._folder, name, self._marks):
             os.truncate(path, end)
-        else:
-            text = self._rewritten(read_text(path), header)
-            if text.encode() != path.read_bytes():
-                keep_edited(path)
-                write_text(path, text)
+        elif (text := self._rewritten(read_text(path), header)).encode() != path.read_bytes():
+            keep_edited(path)
+            write_text(path, text)
 
     def _rewritten(self, text: str, header: str) -> str:
         if not header:
@@ -173,4 +172,66 @@ def _begin_event_file(log: Log) -> None:
     # TensorBoard reads a folder's files in the order of their names.
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     log.path, log.size = log.path.with_name(f"{_EVENTS}{seconds}.{nanoseconds:09d}"), 0
-    log.write(file_header())
+    Board(log.write).event(file_version="brain.Event:2")
+
+
+class Board:
+    """One TensorBoard run. It encodes its own records: `tf.summary` costs more per value than a small update."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._spare: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}
+
+    def scalars(self, values: Mapping[str, float], step: int) -> None:
+        # Filling an event again costs half as much as building one. It is taken out, since threads share a board.
+        tags = tuple(values)
+        event, entries = spare = self._spare.pop(tags, None) or _event_with(tags)
+        event.wall_time, event.step = time.time(), step
+        for entry, value in zip(entries, values.values(), strict=True):
+            entry.simple_value = value
+        self._write(_record(event))
+        if len(self._spare) < _MOST_SPARE:
+            self._spare[tags] = spare
+
+    def histogram(self, tag: str, values: ArrayLike, step: int) -> None:
+        """Buckets of equal width. `np.histogram` would take longer than a short episode."""
+        numbers = np.sort(np.asarray(values, np.float64), axis=None)
+        least, most = float(numbers[0]), float(numbers[-1])
+        low, width = (least, most - least) if most > least else (least - 0.5, 1.0)
+        limits = low + width * _BUCKET_ENDS
+        counts = np.bincount(limits[:-1].searchsorted(numbers, "right"), minlength=_BUCKETS)
+        histogram = {"min": least, "max": most, "num": numbers.size, "sum": numbers.sum()}
+        histogram |= {
+            "sum_squares": numbers @ numbers,
+            "bucket_limit": limits.tolist(),
+            "bucket": counts.tolist(),
+        }
+        self.event(step=step, summary={"value": [{"tag": tag, "histo": histogram}]})
+
+    def text(self, tag: str, markdown: str, step: int) -> None:
+        self.event(step=step, summary=text_pb(tag, markdown))
+
+    def event(self, **fields: Any) -> None:
+        """Any other, such as one with a `graph_def`."""
+        self._write(_record(Event(wall_time=time.time(), **fields)))
+
+
+def _event_with(tags: tuple[str, ...]) -> tuple[Event, list[Any]]:
+    event = Event()
+    return event, [event.summary.value.add(tag=tag) for tag in tags]
+
+
+def _record(event: Event) -> bytes:
+    payload = event.SerializeToString()
+    return _opening(len(payload)) + payload + _masked_crc(payload)
+
+
+@functools.lru_cache(256)
+def _opening(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _masked_crc(length)
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

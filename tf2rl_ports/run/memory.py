@@ -29,11 +29,7 @@ def available_bytes() -> int:
 
 def require(needed: float, for_what: str, to_lower: str) -> None:
     if needed > (available := available_bytes()):
-        raise shortage(needed, available, for_what, to_lower)
-
-
-def shortage(needed: float, available: float, for_what: str, to_lower: str) -> BadInput:
-    return BadInput(
-        f"{for_what} would need about {size(needed)} of memory, and {size(available)} is available. "
-        f"Lower {to_lower}{', or --jobs' if SHARE in os.environ else ''}."
-    )
+        raise BadInput(
+            f"{for_what} would need about {size(needed)} of memory, and {size(available)} is available. "
+            f"Lower {to_lower}{', or --jobs' if SHARE in os.environ else ''}."
+        )

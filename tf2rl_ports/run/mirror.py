@@ -10,10 +10,9 @@ from pathlib import Path
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoint
-from tf2rl_ports.run.copies import Copy, rank
-from tf2rl_ports.run.files import replacing, size_of
+from tf2rl_ports.run.files import append, blocks_of, sha256_of, size_of
 from tf2rl_ports.run.folder import SET_ASIDE
-from tf2rl_ports.run.transfer import copy_pieces, mark_as_run, remove_leftovers, transfer
+from tf2rl_ports.run.transfer import Copy, copy_pieces, send_pieces, transfer
 
 logger = logging.getLogger(__name__)
 
@@ -43,18 +42,10 @@ def drive_mirror(out: Path) -> Path:
     return (_mounted_drive() or DRIVE) / "MyDrive" / "TF2_RL" / place
 
 
-def copy_run(source: Path, destination: Path) -> None:
-    """Makes `destination`, which is new or holds the past of the run in `source`, hold that run."""
-    destination.mkdir(parents=True, exist_ok=True)
-    _copy_all(Copy(source), Copy(destination))
-
-
 class Mirror:
     def __init__(self, run_folder: Path, folder: Path) -> None:
         self._local, self._mirrored = Copy(run_folder), Copy(folder)
-        self._drive = next(
-            (point for point in _mount_points() if folder.absolute().is_relative_to(point)), None
-        )
+        self._drive = next(filter(folder.absolute().is_relative_to, _mount_points()), None)
         self._updated = self._warned = -math.inf
         self._warning = ""
 
@@ -73,28 +64,15 @@ class Mirror:
             repaired = _repair_replay(local, mirrored)
             with contextlib.suppress(OSError):
                 _repair_replay(mirrored, local)
-            _repair_logs(local, mirrored)
-            ours, theirs = local.head(), mirrored.head()
-            if not theirs or rank(theirs) < rank(ours) or (ours and ours.descends_from(theirs)):
-                if ours and (objection := mirrored.objection_to(ours)):
-                    self._leave_alone(objection)
-                return repaired
-            logger.info("Fetching the run from its mirror, %s.", self.folder)
-            if (newest := next(iter(mirrored.claimed()))) not in [
-                one.path for one in mirrored.intact() if one.has_pieces
-            ]:
-                logger.warning("Checkpoint %s is damaged, or has not arrived in full.", newest)
-            if ours and not (theirs.descends_from(ours) and theirs.has_pieces >= ours.has_pieces):
-                aside = local.folder / SET_ASIDE / ours.path.name
-                copy_run(local.folder, aside)
-                logger.warning(
-                    "The mirror, at step %s, cannot stand in for what %s held at step %s. That is kept in %s.",
-                    *(f"{theirs.steps:,}", local.folder, f"{ours.steps:,}", aside),
-                )
-                transfer(mirrored, local, theirs, displace=True)
-            else:
-                _copy_all(mirrored, local)
-        return True
+            here, there = local.head(), mirrored.head()
+            if here and there and here.descends_from(there):
+                _repair_logs(local, here, mirrored, there)
+            elif there and (not here or (there.steps, there.has_pieces) >= (here.steps, here.has_pieces)):
+                self._fetch_run(here, there)
+                return True
+            if here and (objection := mirrored.objection_to(here)):
+                self._leave_alone(objection)
+        return repaired
 
     def update_if_due(self) -> None:
         """For a run that saves every second. The last update of an attempt does not wait."""
@@ -117,9 +95,24 @@ class Mirror:
         with contextlib.suppress(OSError, BadInput):
             self._follow_drive()
             if not self._mirrored.objection_to(head := self._local.head()):
-                mark_as_run(self._local, self._mirrored, head)
-                remove_leftovers(self._mirrored, spare=[*checksums, *self._local.needed_pieces()])
-                copy_pieces(self._local, self._mirrored, checksums)
+                send_pieces(self._local, self._mirrored, head, checksums)
+
+    def _fetch_run(self, here: Checkpoint | None, there: Checkpoint) -> None:
+        local, mirrored = self._local, self._mirrored
+        logger.info("Fetching the run from its mirror, %s.", self.folder)
+        if (newest := mirrored.listed()[0]) not in [one.path for one in mirrored.intact() if one.has_pieces]:
+            logger.warning("Checkpoint %s is damaged, or has not arrived in full.", newest)
+        if here and not (there.descends_from(here) and there.has_pieces >= here.has_pieces):
+            aside = local.folder / SET_ASIDE / here.path.name
+            aside.mkdir(parents=True, exist_ok=True)
+            _copy_all(local, Copy(aside))
+            logger.warning(
+                "The mirror, at step %s, cannot stand in for what %s held at step %s. That is kept in %s.",
+                *(f"{there.steps:,}", local.folder, f"{here.steps:,}", aside),
+            )
+            transfer(mirrored, local, there, displace=True)
+        else:
+            _copy_all(mirrored, local)
 
     def _update(self) -> None:
         local = self._local
@@ -136,7 +129,7 @@ class Mirror:
             if self._warning:
                 logger.info("The mirror %s is up to date again.", self.folder)
                 self._warning = ""
-        for checksum in local.needed_pieces():
+        for checksum in local.named_pieces():
             if not local.has_piece(checksum):
                 local.piece(checksum).unlink(missing_ok=True)  # The next save writes it again, from memory.
 
@@ -184,25 +177,21 @@ def _copy_all(source: Copy, target: Copy) -> None:
 
 def _repair_replay(damaged: Copy, other: Copy) -> bool:
     """Gives one copy the pieces that its own checkpoints name, and that only the other still has."""
-    pieces = [one for one in damaged.needed_pieces() if not damaged.has_piece(one) and other.has_piece(one)]
+    pieces = [one for one in damaged.named_pieces() if not damaged.has_piece(one) and other.has_piece(one)]
     if pieces:
         logger.info("Repairing the replay in %s from %s.", damaged.folder, other.folder)
         copy_pieces(other, damaged, pieces)
     return bool(pieces)
 
 
-def _repair_logs(local: Copy, mirrored: Copy) -> None:
+def _repair_logs(local: Copy, here: Checkpoint, mirrored: Copy, there: Checkpoint) -> None:
     """Rows that the run folder has lost would otherwise go from the mirror too, at the next update."""
-    ours, theirs = local.head(), mirrored.head()
-    if not (ours and theirs and ours.descends_from(theirs)):
-        return
-    for name in set(mirrored.other_files()) & theirs.progress.get("logs", {}).keys():
-        path, rows = local.folder / name, (mirrored.folder / name)
-        size = min(theirs.progress["logs"][name], rows.stat().st_size)
-        if size_of(path) < size <= ours.progress["logs"].get(name, 0):
+    for name in set(mirrored.other_files()) & there.log_sizes.keys():
+        path, rows = local.folder / name, mirrored.folder / name
+        present, size = size_of(path), min(there.log_sizes[name], rows.stat().st_size)
+        # A log that begins otherwise was edited, and may hold rows that the mirror lacks.
+        if present < size <= here.log_sizes.get(name, 0) and (
+            not present or sha256_of(path) == sha256_of(rows, present)
+        ):
             path.parent.mkdir(parents=True, exist_ok=True)
-            data = rows.read_bytes()[:size]
-            if path.exists() and not data.startswith(path.read_bytes()):
-                continue  # It was edited, and may hold rows that the mirror lacks.
-            with replacing(path) as file:
-                file.write(data)
+            append(path, blocks_of(rows, present, size))

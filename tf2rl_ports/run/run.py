@@ -9,7 +9,6 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tf2rl_ports
@@ -25,7 +24,6 @@ from tf2rl_ports.run.history import History, Kept
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.stopping import Stopping
-from tf2rl_ports.run.write_ahead import WriteAhead
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
@@ -35,6 +33,10 @@ Pause = Callable[[], contextlib.AbstractContextManager[Any]]
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "mujoco", "numpy")
 _RECORD_SECONDS = 2
 _RECENT_EPISODES = 20
+SMALLEST_REPLAY_BYTES = 128 * 2**20
+"""A smaller replay is quick to write at once."""
+UNWRITTEN_BYTES = 32 * 2**20
+_FIRST_WRITE_STEPS = 32
 
 
 class Episode(NamedTuple):
@@ -52,21 +54,21 @@ class Run:
 
     def __init__(
         self,
-        folder: Path,
         config: Config,
         description: dict[str, Any],
         progress: State,
         checkpoints: Checkpoints,
-        capture: Callable[[], tuple[State, State]],
-        mirror: Mirror | None = None,
+        mirror: Mirror | None,
         *,
-        agent: Any = None,
-        callbacks: Sequence[Any] = (),
-        capture_policy: Callable[[], State] | None = None,
-        replay_bytes: int = 0,
+        capture_policy: Callable[[], State],
+        capture_state: Callable[[], State],
+        agent: Any,
+        callbacks: Sequence[Any],
+        replay_bytes: int,
     ) -> None:
-        """`description` opens `run.json`. `progress` is a checkpoint's, or empty. `capture` gives what to save."""
-        self.folder, self.config, self.settings = folder, config, config.settings
+        """`description` opens `run.json`. `progress` is a checkpoint's, or empty."""
+        self.folder = folder = checkpoints.folder
+        self.config, self.settings = config, config.settings
         self.agent_steps: int = progress.get("agent_steps", 0)
         self.updates: int = progress.get("updates", 0)
         self.resumed = bool(progress)
@@ -77,10 +79,10 @@ class Run:
         self.stop_wanted = False
         self._undelivered_episodes: collections.deque[Episode] = collections.deque()
         self._description = {**description, "versions": _versions(), "machine": MACHINE}
-        self._checkpoints, self._capture, self._mirror = checkpoints, capture, mirror
-        self._saved_steps = progress.get("agent_steps")
-        self._write_ahead = WriteAhead(checkpoints, lambda: capture()[1], mirror, replay_bytes)
-        self._write_ahead.note_checkpoint(self.agent_steps)
+        self._checkpoints, self._mirror = checkpoints, mirror
+        self._capture_policy, self._capture_state = capture_policy, capture_state
+        self._saved_steps, self._written_at = progress.get("agent_steps"), self.agent_steps
+        self._write_interval = _FIRST_WRITE_STEPS if replay_bytes >= SMALLEST_REPLAY_BYTES else float("inf")
         self._stopping = Stopping(config.settings.stall_seconds, self._write_record)
         self._step_limit = config.settings.steps or float("inf")
         self._clock_zero = time.monotonic() - progress.get("train_seconds", 0.0)
@@ -95,7 +97,7 @@ class Run:
             self._log_marks = {}
         if not earlier:
             self._write_record("running")  # It marks the folder as a run's, before any other file is there.
-        checkpoints.folder.mkdir(exist_ok=True)
+        checkpoints.directory.mkdir(exist_ok=True)
         self._write_config(earlier.get("config_checksum"), progress.get("config", ""))
         finished = (earlier.get("status"), earlier.get("agent_steps")) == ("finished", self._saved_steps)
         self.logs = Logs(folder, self._log_marks or progress, finished=finished)
@@ -106,7 +108,6 @@ class Run:
             "evals.csv",
             "agent_steps,env_frames,task,episodes,mean_return,std_return,mean_length,cut_off,seconds",
         )
-        self._capture_policy = capture_policy or (lambda: capture()[0])
         self.history = History(folder, self.logs, self.settings.keep_policy_every, progress)
         if progress:
             # Until the next checkpoint, the record holds the marks that take in a closing evaluation's rows.
@@ -139,9 +140,9 @@ class Run:
             return False
         if time.monotonic() >= self._next_save:
             self.save(pause)
-        elif self._write_ahead.is_due(self.agent_steps):
-            with pause(), self._watchdog_paused(), announced("Writing the replay"):
-                self._write_ahead.write(self.agent_steps)
+        elif self.agent_steps >= self._written_at + self._write_interval:
+            with pause(), self._stopping.watchdog_paused(), announced("Writing the replay"):
+                self._write_ahead()
         return not self.stop_wanted
 
     def stop(self) -> None:
@@ -150,11 +151,11 @@ class Run:
 
     def keep_policy_if_due(self, pause: Pause = contextlib.nullcontext) -> None:
         if self.agent_steps >= self.history.next_due:
-            with pause(), self._watchdog_paused():
+            with pause(), self._stopping.watchdog_paused():
                 self.history.keep_periodic(int(self.agent_steps), self._policy_file(self._capture_policy))
 
     def keep_if_best(self, evaluated: Kept, capture_policy: Callable[[], State]) -> None:
-        with self._watchdog_paused():
+        with self._stopping.watchdog_paused():
             self.history.offer(evaluated, lambda: self._policy_file(capture_policy))
 
     def log(self, values: Mapping[str, float], step: int | None = None) -> None:
@@ -167,7 +168,7 @@ class Run:
         """Calls a hook of every callback. The first error stops the run, and is raised once that is saved."""
         for callback in self.callbacks if self.callback_error is None else ():
             try:
-                with self._watchdog_paused():
+                with self._stopping.watchdog_paused():
                     getattr(callback, hook)(self, *arguments)
             except Exception as error:
                 self.callback_error = error
@@ -188,7 +189,7 @@ class Run:
         """Call often during long work that cannot be saved: shows that it does not hang. False on a signal."""
         if self._background_error:
             raise self._background_error
-        self._stopping.beat()
+        self._stopping.watchdog.reset()
         return not self._stopping.signal_number
 
     def record_game(
@@ -208,16 +209,16 @@ class Run:
         self._evals.row(steps, self._frames(steps), task, *figures, f"{self.seconds:.2f}")
 
     def save(self, pause: Pause = contextlib.nullcontext) -> None:
-        with pause(), self._watchdog_paused(), announced("Saving a checkpoint"):
-            policy, state = self._capture()
+        with pause(), self._stopping.watchdog_paused(), announced("Saving a checkpoint"):
+            policy, state = self._capture_policy(), self._capture_state()
             progress = {**self._counters(), "config": self.config.text(), **self.logs.commit()}
             self._checkpoints.save({**progress, "policies": self.history.rows()}, policy, state)
-        self._saved_steps, self._log_marks = progress["agent_steps"], {}
+        self._saved_steps = self._written_at = progress["agent_steps"]
+        self._log_marks = {}
         self.history.delete_surpassed()
         self._write_record("running")
-        self._write_ahead.note_checkpoint(progress["agent_steps"])
         if self._mirror:
-            with self._watchdog_paused():
+            with self._stopping.watchdog_paused():
                 self._mirror.update_if_due()
         self._next_save = time.monotonic() + self.settings.checkpoint_seconds
         self.notify("on_checkpoint")
@@ -234,12 +235,10 @@ class Run:
     def live(self, label: str, total_steps: int | None) -> Iterator[None]:
         """Takes signals, shows progress and flushes the logs; at the end, records how the run ended."""
         self._description["total_steps"] = total_steps
-        progress, ended = Progress(label, self.agent_steps, total_steps), threading.Event()
-        heartbeat = threading.Thread(
-            target=self._heartbeat, args=(progress, ended), name="heartbeat", daemon=True
-        )
-        status = "interrupted"
+        status, ended = "interrupted", threading.Event()
         with self._stopping.listening(), forgiving_streams():
+            progress = Progress(label, self.agent_steps, total_steps)
+            heartbeat = threading.Thread(target=self._heartbeat, args=(progress, ended), daemon=True)
             heartbeat.start()
             try:
                 yield
@@ -251,11 +250,8 @@ class Run:
                 self._stopping.winding_up = True
                 ended.set()
                 heartbeat.join()
-                with contextlib.suppress(OSError):  # The terminal may be gone.
-                    try:
-                        progress.update(self.agent_steps, self._recent_return())
-                    finally:
-                        progress.close()
+                progress.update(self.agent_steps, self._recent_returns())
+                progress.close()
                 # After a failure, a full disk must not hide the first error.
                 with contextlib.suppress(*([OSError] if status == "failed" else [])):
                     try:
@@ -277,22 +273,23 @@ class Run:
                     self._write_record("running")
             except OSError as error:
                 self._background_error = error
-            with contextlib.suppress(OSError):
-                progress.update(self.agent_steps, self._recent_return())
+            progress.update(self.agent_steps, self._recent_returns())
 
-    @contextlib.contextmanager
-    def _watchdog_paused(self) -> Iterator[None]:
-        """Keeps slow storage, or a slow callback, from being taken for a hang."""
-        self._stopping.saving = True
-        try:
-            yield
-        finally:
-            self._stopping.saving = False
+    def _write_ahead(self) -> None:
+        """Writes a large replay piece by piece as training goes, so that little is left to write at a signal.
+
+        It learns how many steps fill `UNWRITTEN_BYTES` from what it writes, and so serves any port's pieces.
+        """
+        count, checksums = self._checkpoints.write_ahead(self._capture_state())
+        steps, self._written_at = self.agent_steps - self._written_at, self.agent_steps
+        self._write_interval = max(min(steps * UNWRITTEN_BYTES // max(count, 1), 2 * steps), 1)
+        if self._mirror and checksums:
+            self._mirror.send_ahead(checksums)
 
     def _policy_file(self, capture_policy: Callable[[], State]) -> State:
         return {"port": self.config.port, "config": self.config.text(), "policy": capture_policy()}
 
-    def _recent_return(self) -> dict[str, float]:
+    def _recent_returns(self) -> dict[str, float]:
         """Under each game's name, where there are several."""
         recent = {game or "return": scores.copy() for game, scores in self._recent_scores.items()}
         return {name: sum(scores) / len(scores) for name, scores in recent.items() if scores}

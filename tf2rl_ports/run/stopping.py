@@ -23,8 +23,8 @@ class Stopping:
 
     def __init__(self, stall_seconds: float, write_final_status: Callable[[str], None]) -> None:
         self.signal_number = 0
-        self.saving = self.winding_up = False
-        self._watchdog = Watchdog()
+        self.winding_up, self._pauses = False, 0
+        self.watchdog = Watchdog()
         self._stall_seconds, self._write_final_status = stall_seconds, write_final_status
         self._announced = self._has_signals = False
         self._abort: BaseException | None = None
@@ -34,17 +34,23 @@ class Stopping:
         with signals_handled_by(self._on_signal) as self._has_signals:
             yield
 
-    def beat(self) -> None:
-        self._watchdog.reset()
+    @contextlib.contextmanager
+    def watchdog_paused(self) -> Iterator[None]:
+        """Keeps slow storage, or a slow callback, from being taken for a hang."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
 
     def tick(self) -> None:
         """Call once a second from another thread."""
         if self.signal_number and not self._announced:
             self._announced = True
             logger.info("Saving and stopping. Ctrl+C now quits at once, back to the last checkpoint.")
-        if self.saving:
-            self._watchdog.reset()
-        quiet_seconds = self._watchdog.seconds()
+        if self._pauses:
+            self.watchdog.reset()
+        quiet_seconds = self.watchdog.seconds()
         limit = _GRACE_SECONDS if self.signal_number else self._stall_seconds
         if self._abort and quiet_seconds > _NATIVE_HANG_SECONDS:
             self._end_process()
@@ -58,7 +64,7 @@ class Stopping:
             self._abort = Interrupted(self.signal_number)
         else:
             self._abort = hang_failure(*hang)
-        self._watchdog.reset()
+        self.watchdog.reset()
         interrupt_main_thread()
 
     def _end_process(self) -> None:
@@ -73,7 +79,7 @@ class Stopping:
             self._abort = None
             raise abort
         if not self.signal_number:
-            self._watchdog.reset()
+            self.watchdog.reset()
             self.signal_number = number
         elif number != signal.SIGINT:
             return  # Schedulers repeat SIGTERM, and that must not cost the save.

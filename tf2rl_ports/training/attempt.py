@@ -99,16 +99,15 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
                 **({"started_from": started_from} if started_from else {}),
             }
             run = Run(
-                job.out,
                 job.config,
                 description,
                 progress,
                 checkpoints,
-                lambda: (capture_policy(), {**trainer.state(), "callbacks": callbacks.state()}),
                 mirror,
                 agent=trainer.agent,
                 callbacks=() if imported else callbacks.all,
                 capture_policy=capture_policy,
+                capture_state=lambda: {**trainer.state(), "callbacks": callbacks.state()},
                 replay_bytes=plan.replay_bytes,
             )
             if imported:

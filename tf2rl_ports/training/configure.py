@@ -21,7 +21,7 @@ from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.config.trust import NO_TRUST, Trust
 from tf2rl_ports.envs.names import registered_name
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.run.checkpoints import Checkpoints, Damaged, verified_manifest
+from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.folder import read_record
 from tf2rl_ports.training.presets import PRESET_FOLDER, Preset, all_presets, find_preset
 from tf2rl_ports.training.registry import PORTS, get_port, owners_of, ports_in, stock_name
@@ -180,9 +180,8 @@ def config_from_text(
 
 def stored_text(folder: Path) -> str | None:
     """A run's configuration. The newest checkpoint's copy counts, since `config.gin` may have been edited."""
-    for path in Checkpoints(folder).listed():
-        with contextlib.suppress(Damaged):
-            return verified_manifest(path)["progress"]["config"]
+    if checkpoints := Checkpoints(folder).readable():
+        return checkpoints[0].progress["config"]
     is_run = (folder / "run.json").is_file() and (folder / "config.gin").is_file()
     return read_config_text(folder / "config.gin") if is_run else None
 

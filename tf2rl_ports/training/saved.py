@@ -17,8 +17,7 @@ from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run import history
-from tf2rl_ports.run.archive import read_state
-from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
+from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints, read_state
 from tf2rl_ports.run.folder import read_record
 from tf2rl_ports.state import State
 from tf2rl_ports.training.configure import StrPath, config_from_text
@@ -137,7 +136,7 @@ def find_policy(run: StrPath, choice: Choice = None) -> SavedPolicy:
             raise BadInput(
                 f"{name} is one policy, that of step {shipped.agent_steps:,}. Leave out --checkpoint."
             )
-        return SavedPolicy.from_file(read_state(shipped.path, lambda key: None))
+        return SavedPolicy.from_file(read_state(shipped.path))
     folder = Path(run).expanduser()
     port = read_record(folder)["port"]
     if wanted == "last":

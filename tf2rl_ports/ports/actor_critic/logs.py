@@ -32,7 +32,7 @@ def log_update(run: Run, scope: str, number: int, agent: Agent, metrics: dict[st
             tags[f"{scope}/MaxAbsValue"] = np.abs(values).max()
         run.log(tags | metrics, run.agent_steps + 1)
     if number == 0 and (graph := agent.execute.graph_of_update()):
-        run.board.graph(graph)
+        run.board.event(graph_def=graph)
 
 
 def log_score(run: Run, scores: Any, number: int, evaluation: Evaluation) -> None:
