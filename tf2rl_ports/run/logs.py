@@ -68,6 +68,47 @@ class Log:
             self.size, self.checksum = self.size + len(data), zlib.crc32(data, self.checksum)
 
 
+class Board:
+    """One TensorBoard run. It encodes its own records: `tf.summary` costs more per value than a small update."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._spare: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}
+
+    def scalars(self, values: Mapping[str, float], step: int) -> None:
+        # Filling an event again costs half as much as building one. It is taken out, since threads share a board.
+        tags = tuple(values)
+        event, entries = spare = self._spare.pop(tags, None) or _event_with(tags)
+        event.wall_time, event.step = time.time(), step
+        for entry, value in zip(entries, values.values(), strict=True):
+            entry.simple_value = value
+        self._write(_record(event))
+        if len(self._spare) < _MOST_SPARE:
+            self._spare[tags] = spare
+
+    def histogram(self, tag: str, values: ArrayLike, step: int) -> None:
+        """Buckets of equal width. `np.histogram` would take longer than a short episode."""
+        numbers = np.sort(np.asarray(values, np.float64), axis=None)
+        least, most = float(numbers[0]), float(numbers[-1])
+        low, width = (least, most - least) if most > least else (least - 0.5, 1.0)
+        limits = low + width * _BUCKET_ENDS
+        counts = np.bincount(limits[:-1].searchsorted(numbers, "right"), minlength=_BUCKETS)
+        histogram = {"min": least, "max": most, "num": numbers.size, "sum": numbers.sum()}
+        histogram |= {
+            "sum_squares": numbers @ numbers,
+            "bucket_limit": limits.tolist(),
+            "bucket": counts.tolist(),
+        }
+        self.event(step=step, summary={"value": [{"tag": tag, "histo": histogram}]})
+
+    def text(self, tag: str, markdown: str, step: int) -> None:
+        self.event(step=step, summary=text_pb(tag, markdown))
+
+    def event(self, **fields: Any) -> None:
+        """Any other, such as one with a `graph_def`."""
+        self._write(_record(Event(wall_time=time.time(), **fields)))
+
+
 class Logs:
     def __init__(self, folder: Path, marks: State, *, finished: bool = False) -> None:
         """`marks` has `agent_steps` and what `commit` gave, or is empty for a new run.
@@ -173,47 +214,6 @@ def _begin_event_file(log: Log) -> None:
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     log.path, log.size = log.path.with_name(f"{_EVENTS}{seconds}.{nanoseconds:09d}"), 0
     Board(log.write).event(file_version="brain.Event:2")
-
-
-class Board:
-    """One TensorBoard run. It encodes its own records: `tf.summary` costs more per value than a small update."""
-
-    def __init__(self, write: Callable[[bytes], None]) -> None:
-        self._write = write
-        self._spare: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}
-
-    def scalars(self, values: Mapping[str, float], step: int) -> None:
-        # Filling an event again costs half as much as building one. It is taken out, since threads share a board.
-        tags = tuple(values)
-        event, entries = spare = self._spare.pop(tags, None) or _event_with(tags)
-        event.wall_time, event.step = time.time(), step
-        for entry, value in zip(entries, values.values(), strict=True):
-            entry.simple_value = value
-        self._write(_record(event))
-        if len(self._spare) < _MOST_SPARE:
-            self._spare[tags] = spare
-
-    def histogram(self, tag: str, values: ArrayLike, step: int) -> None:
-        """Buckets of equal width. `np.histogram` would take longer than a short episode."""
-        numbers = np.sort(np.asarray(values, np.float64), axis=None)
-        least, most = float(numbers[0]), float(numbers[-1])
-        low, width = (least, most - least) if most > least else (least - 0.5, 1.0)
-        limits = low + width * _BUCKET_ENDS
-        counts = np.bincount(limits[:-1].searchsorted(numbers, "right"), minlength=_BUCKETS)
-        histogram = {"min": least, "max": most, "num": numbers.size, "sum": numbers.sum()}
-        histogram |= {
-            "sum_squares": numbers @ numbers,
-            "bucket_limit": limits.tolist(),
-            "bucket": counts.tolist(),
-        }
-        self.event(step=step, summary={"value": [{"tag": tag, "histo": histogram}]})
-
-    def text(self, tag: str, markdown: str, step: int) -> None:
-        self.event(step=step, summary=text_pb(tag, markdown))
-
-    def event(self, **fields: Any) -> None:
-        """Any other, such as one with a `graph_def`."""
-        self._write(_record(Event(wall_time=time.time(), **fields)))
 
 
 def _event_with(tags: tuple[str, ...]) -> tuple[Event, list[Any]]:
