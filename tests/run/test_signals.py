@@ -73,7 +73,7 @@ def test_little_of_a_large_replay_is_left_at_a_signal(tmp_path, monkeypatch):
     checksums = Copy(tmp_path / "kept").head().pieces
     late = [
         entry["span"]
-        for entry in saved(tmp_path / "run", "state")["replay"]["pieces"]
+        for entry in saved(tmp_path / "run", "state")["loop"]["replay"]["pieces"]
         if checksums[entry["rows"].key] not in written
     ]
     assert sum(end - first for first, end in late) <= 40

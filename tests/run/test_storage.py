@@ -88,7 +88,7 @@ def test_without_its_replay_a_run_loads_and_continues_only_if_told_to(part):
     with pytest.raises(BadInput, match="--discard_replay"):
         train(part)
     assert train(part, discard_replay=True).agent_steps == 200
-    assert saved(part, "state")["replay"]["added"] == 70
+    assert saved(part, "state")["loop"]["replay"]["added"] == 70
 
 
 @pytest.mark.parametrize("lose", [lambda run: shutil.rmtree(run / "checkpoints"), None])
@@ -208,7 +208,7 @@ def test_code_inside_a_run_folder_is_never_run(part, tmp_path, monkeypatch):
     tf2rl_ports.load(part)
     for options in ({"target": "config.gin"}, {"target": "dqn", "env": "planted:Thing-v0"}):
         with pytest.raises(BadInput, match="inside a run folder"):
-            tf2rl_ports.train(out=tmp_path / "again", **options)
+            tf2rl_ports.train(out=tmp_path / "again", trust=True, **options)
     assert not (tmp_path / "ran").exists()
 
 
