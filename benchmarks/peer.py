@@ -1,4 +1,4 @@
-"""Trains one case with Stable-Baselines3, SBX or rejax, in their own environment, and keeps a `run.json` as our runs do.
+"""Trains one case with a peer, in its own environment, and keeps a `run.json` as our runs do.
 
 Usage: peer.py sb3|sbx|rejax CASE FOLDER THREADS [processes]
 """

@@ -1,4 +1,4 @@
-"""Agent steps per second beside Stable-Baselines3, SBX and rejax, or beside an earlier commit. Run nothing else meanwhile.
+"""Agent steps per second beside other libraries, or beside an earlier commit. Run nothing else meanwhile.
 
 Each library uses a GPU if it finds one. The peers are installed into benchmarks/.peer on first use.
 """
