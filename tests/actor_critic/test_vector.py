@@ -11,7 +11,7 @@ from tests.environments import Counter, Faulty, registered
 from tests.support import assert_same_state, rows
 from tf2rl_ports import RunFailure
 from tf2rl_ports.envs.make import make_env
-from tf2rl_ports.envs.vector import Players
+from tf2rl_ports.envs.player import Players
 from tf2rl_ports.parallel.env_workers import PlayersInProcesses
 
 

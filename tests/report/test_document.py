@@ -26,6 +26,7 @@ class Parsed(HTMLParser):
         self.text += data
 
 
+@pytest.mark.extended
 def test_the_command_writes_every_form_without_tensorflow_or_an_environment(tmp_path):
     for seed, score in enumerate([10, 20, 60]):
         write_run(tmp_path / f"seed{seed}", steady(score), seed=seed, evals=[(5000, 1), (10_000, 2)])

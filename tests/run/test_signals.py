@@ -45,6 +45,7 @@ def test_only_signals_that_exist_are_taken(monkeypatch):
         assert signal.getsignal(hang_up) == before
 
 
+@pytest.mark.extended
 def test_little_of_a_large_replay_is_left_at_a_signal(tmp_path, monkeypatch):
     class Noisy(Counter):
         signal_at = None

@@ -15,7 +15,7 @@ from tests.support import assert_same_run, bindings_for, record, rows, saved, ta
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.run import checkpoints, mirror, transfer
 from tf2rl_ports.run.checkpoints import Checkpoints
-from tf2rl_ports.run.folder import claimed, is_held
+from tf2rl_ports.run.folder import claimed, is_held, write_record
 
 
 def train(out, steps=200, **options):
@@ -139,6 +139,19 @@ def test_without_locks_a_job_killed_on_another_node_continues(number, tmp_path, 
     with claimed(tmp_path):
         assert is_held(tmp_path) is None
     assert "has no locks" in notices.text
+
+
+def test_without_locks_a_live_run_shows_by_its_record(tmp_path, monkeypatch):
+    def write(steps):
+        write_record(tmp_path, {"port": "dqn", "status": "running", "agent_steps": steps})
+
+    monkeypatch.setattr(fcntl, "flock", failing_with(errno.ENOSYS))
+    monkeypatch.setattr("tf2rl_ports.run.folder.time", SimpleNamespace(sleep=lambda seconds: write(2)))
+    write(1)
+    with pytest.raises(BadInput, match="in use by a live run"), claimed(tmp_path):
+        pass
+    with claimed(tmp_path):  # The record has stopped changing.
+        assert record(tmp_path)["agent_steps"] == 2
 
 
 def test_a_newer_format_is_refused(part):

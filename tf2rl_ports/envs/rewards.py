@@ -1,4 +1,4 @@
-"""Rewards as they are learnt from: clipped, as is the custom on Atari, or normalised."""
+"""Normalises rewards for learning."""
 
 import itertools
 import threading
@@ -13,16 +13,6 @@ from tf2rl_ports.state import State
 
 _NORMALIZED_LIMIT = 10.0
 _LEAST_VARIANCE = 1e-8
-
-
-class RewardClip:
-    """Holds rewards within `limit` of zero."""
-
-    def __init__(self, limit: float | None) -> None:
-        self._limit = limit
-
-    def __call__(self, rewards: Any) -> Any:
-        return rewards if self._limit is None else np.minimum(np.maximum(rewards, -self._limit), self._limit)
 
 
 class RewardsToNormalize(gym.Wrapper):

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tf2rl_ports.agents.on_policy import OnPolicyAgent
-from tf2rl_ports.envs.rewards import RewardClip, RewardNormalizer
-from tf2rl_ports.envs.vector import Vector
+from tf2rl_ports.envs.player import Vector
+from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.rl.returns import lambda_returns
 from tf2rl_ports.rl.rollouts import Rollout
@@ -26,7 +26,7 @@ class ReturnRule:
     gae_lambda: float
     timeout_is_terminal: bool = False
     normalizer: RewardNormalizer | None = None
-    clip: RewardClip = field(default_factory=lambda: RewardClip(None))
+    reward_limit: float | None = None
     scale: float = 1.0
 
 
@@ -99,7 +99,9 @@ class Collector:
     ) -> Rollout:
         """All but the last are [E, T, ...]. `cut_values` are those of where a time limit left an episode."""
         rule = self.rule
-        rewards = rule.scale * rule.clip(rewards) + rule.gamma * cut_values
+        if rule.reward_limit is not None:
+            rewards = rewards.clip(-rule.reward_limit, rule.reward_limit)
+        rewards = rule.scale * rewards + rule.gamma * cut_values
         returns = lambda_returns(rewards, rule.gamma * ~ended, values, next_values, rule.gae_lambda)
         rollout = Rollout(
             _rows(observations), _rows(actions).view(AgentActions), _rows(returns), value=_rows(values)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from tf2rl_ports.envs.vector import Steps, Vector
+from tf2rl_ports.envs.player import Steps, Vector
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.encoders import RunningNormalization
 from tf2rl_ports.state import State

@@ -14,7 +14,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.envs.vector import Players, Steps
+from tf2rl_ports.envs.player import Players, Steps
 from tf2rl_ports.errors import BadInput, RunFailure
 from tf2rl_ports.parallel import processes
 from tf2rl_ports.parallel.failures import Failure, Watchdog, hang_failure

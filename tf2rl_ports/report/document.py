@@ -21,6 +21,10 @@ logger = logging.getLogger(__name__)
 
 MOST_NAMES_IN_TITLE = 3
 PAGES, FIGURES, TABLES = (".html", ".htm"), (".png", ".pdf", ".svg"), (".md", ".tex")
+_LOADER = jinja2.PackageLoader("tf2rl_ports.report", "page_files")
+_TEMPLATES = jinja2.Environment(
+    loader=_LOADER, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+)
 _PAGE = rb'<!doctype html>\n<html lang="en">.*<h2>Method</h2>.*<dt>Against the original</dt>'
 # How a file that a report wrote begins, by its suffix. Any other is the user's.
 _SIGNATURES = {
@@ -73,13 +77,8 @@ class Report:
             figure = figures.draw([comparison], self.groups, titled=False)
             return base64.b64encode(figures.render(figure, "svg")).decode()
 
-        loader = jinja2.PackageLoader("tf2rl_ports.report", "page_files")
-        pages = jinja2.Environment(
-            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-        )
-        return pages.get_template("page.html").render(
-            vars(self), image=image, tables=tables, formats=formats, stats=stats
-        )
+        modules = {"tables": tables, "formats": formats, "stats": stats}
+        return _TEMPLATES.get_template("page.html").render(vars(self), image=image, **modules)
 
     def markdown(self) -> str:
         """The final scores, and the tests among them."""
@@ -100,28 +99,24 @@ class Report:
             raise BadInput(f"--out must end in .html, or for one file alone in {others}; {out} does not.")
         if _is_users_own(out):
             raise BadInput(f"{out} exists, and no report wrote it. Move it, or choose another --out.")
-        paths, texts = [out], {}
+        forms = {out: self._form(out.suffix.lower())}
         if out.suffix.lower() in PAGES:
+            figure = self.figure()
+            forms |= {out.with_suffix(suffix): figures.render(figure, suffix[1:]) for suffix in FIGURES}
             # Under a name of their own, since report.md or report.tex may well be the user's text.
-            paths += [
-                *map(out.with_suffix, FIGURES),
-                *(out.with_name(f"{out.stem}-table{end}") for end in TABLES),
-            ]
+            forms |= {out.with_name(f"{out.stem}-table{suffix}"): self._form(suffix) for suffix in TABLES}
             for name, table in tables.csv_tables(self.comparisons, self.contrasts).items():
-                texts[out.with_name(f"{out.stem}-{name}.csv")] = table.csv().encode(errors="replace")
-        contents = {}
-        for path in [*paths, *texts]:
-            if _is_users_own(path):
-                logger.warning("%s is left alone, since no report wrote it.", path)
-            else:
-                contents[path] = texts.get(path) or self._form(path.suffix.lower())
+                forms[out.with_name(f"{out.stem}-{name}.csv")] = table.csv().encode(errors="replace")
+        for path in list(filter(_is_users_own, forms)):
+            logger.warning("%s is left alone, since no report wrote it.", path)
+            del forms[path]
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
-            for path, content in contents.items():
+            for path, content in forms.items():
                 path.write_bytes(content)
         except OSError as error:
             raise BadInput(f"Cannot write {error.filename or out}: {error.strerror}.") from error
-        return list(contents)
+        return list(forms)
 
     def _form(self, suffix: str) -> bytes:
         if suffix in FIGURES:

@@ -26,11 +26,11 @@ _CSV_HEADERS = {
 }
 
 
-def score_table(scores: Sequence[Score]) -> Table:
-    rows = [
-        [one.group.label, one.title, *_score_cells(one), "; ".join(map(_number, one.per_seed))]
-        for one in scores
-    ]
+def score_table(scores: Sequence[Score], each_seed: bool = True) -> Table:
+    rows = []
+    for score in scores:
+        seeds = "; ".join(map(_number, score.per_seed)) if each_seed else NOTHING
+        rows.append([score.group.label, score.title, *_score_cells(score), seeds])
     return _without_empty_columns(["Runs", "Measure", *SCORE_COLUMNS, "Each seed"], rows)
 
 
@@ -46,10 +46,8 @@ def paper_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Contrast
     scores = [score for comparison in comparisons for score in comparison.scores if score.measure != BEST]
     found = {}
     for alike in split_by(scores, lambda score: score.group.protocol):
-        header, rows = score_table(
-            [score for same in split_by(alike, lambda one: one.title) for score in same]
-        )
-        found[f"Final scores on {alike[0].group.protocol}"] = Table(header[:-1], [row[:-1] for row in rows])
+        ordered = [score for same in split_by(alike, lambda score: score.title) for score in same]
+        found[f"Final scores on {alike[0].group.protocol}"] = score_table(ordered, each_seed=False)
     return found | contrast_tables(contrasts)
 
 
@@ -57,12 +55,11 @@ def contrast_tables(contrasts: Sequence[Contrast]) -> dict[str, Table]:
     """By caption: one for each protocol."""
     header = ["Runs", "Against", "Measure", "Scored at", "Seeds", "Difference", "95% interval", "Range"]
     header += ["Chance higher", "p", "Adjusted p"]
-    return {
-        f"Differences on {alike[0].group.protocol}": _without_empty_columns(
-            header, [*map(_contrast_cells, alike)]
-        )
-        for alike in split_by(contrasts, lambda one: one.group.protocol)
-    }
+    found = {}
+    for alike in split_by(contrasts, lambda one: one.group.protocol):
+        rows = list(map(_contrast_cells, alike))
+        found[f"Differences on {alike[0].group.protocol}"] = _without_empty_columns(header, rows)
+    return found
 
 
 def agreement_table(comparison: Comparison) -> Table:
@@ -93,12 +90,10 @@ def published_tables(comparison: Comparison) -> tuple[Table, Table]:
     alike: list[list[str]] = []
     unlike: list[list[str]] = []
     for result, point in [*points, *((score, 0) for score in comparison.published)]:
-        reasons = [
-            *result.obstacles(comparison.protocol),
-            *_other_obstacles(result, result.at[point], reached),
-        ]
+        frames = result.at[point]
+        reasons = [*result.obstacles(comparison.protocol), *_other_obstacles(result, frames, reached)]
         match = f"{result.measure}{'' if result.env == comparison.protocol.name else ', loosely'}"
-        score_cells = [result.algorithm, _number(result.mean[point]), _number(result.at[point], ",.0f")]
+        score_cells = [result.algorithm, _number(result.mean[point]), _number(frames, ",.0f")]
         origin = [f"{result.env}; {result.conditions}", result.source]
         (unlike if reasons else alike).append([*score_cells, "; ".join(reasons) or match, *origin])
     header = ["Algorithm", "Score", comparison.protocol.unit_words.capitalize()]
@@ -112,12 +107,9 @@ def setting_tables(groups: Sequence[Group]) -> tuple[Table, Table]:
     """The settings in which the groups differ, and those that they share."""
     groups = list({group.label: group for group in groups}.values())  # The games of one run share theirs.
     differing = differences(groups)
-    return (
-        Table(["Setting", *(one.label for one in groups)], [[name, *row] for name, row in differing.items()]),
-        Table(
-            ["Setting", "Value"], [item for item in groups[0].settings.items() if item[0] not in differing]
-        ),
-    )
+    rows = [[name, *values] for name, values in differing.items()]
+    shared = [item for item in groups[0].settings.items() if item[0] not in differing]
+    return Table(["Setting", *(group.label for group in groups)], rows), Table(["Setting", "Value"], shared)
 
 
 def run_table(groups: Sequence[Group]) -> Table:
@@ -164,17 +156,10 @@ def _curve_rows(comparison: Comparison) -> Iterator[list[Any]]:
 def _agreement_rows(comparison: Comparison) -> Iterator[list[Any]]:
     for found in comparison.agreements:
         means, original_means = found.per_seed
-        yield [
-            *(found.group.label, found.measure, int(found.at[-1]), means.size, original_means.size),
-            *(
-                means.mean(),
-                original_means.mean(),
-                found.p_value,
-                found.curve.mean[-1],
-                found.original.mean[-1],
-            ),
-            *(found.at.size, found.bins_inside if original_means.size > 1 else ""),
-        ]
+        extent = found.group.label, found.measure, int(found.at[-1]), means.size, original_means.size
+        last_bins = found.curve.mean[-1], found.original.mean[-1]
+        inside = found.bins_inside if original_means.size > 1 else ""
+        yield [*extent, means.mean(), original_means.mean(), found.p_value, *last_bins, found.at.size, inside]
 
 
 def _contrast_row(one: Contrast) -> list[Any]:
@@ -186,30 +171,24 @@ def _contrast_row(one: Contrast) -> list[Any]:
 
 
 def _contrast_cells(one: Contrast) -> list[str]:
-    return [
-        *(one.group.label, one.baseline.label, one.measure, f"{one.at:,.0f}", "{}, {}".format(*one.seeds)),
-        *(
-            _number(one.difference),
-            *_interval_cells(one.interval, min(one.seeds)),
-            f"{one.chance_higher:.0%}",
-        ),
-        *(_number(one.p_value, ".2g"), _number(one.adjusted_p, ".2g")),
-    ]
+    arms = one.group.label, one.baseline.label, one.measure, f"{one.at:,.0f}", "{}, {}".format(*one.seeds)
+    effect = _number(one.difference), *_interval_cells(one.interval, min(one.seeds))
+    p_values = _number(one.p_value, ".2g"), _number(one.adjusted_p, ".2g")
+    return [*arms, *effect, f"{one.chance_higher:.0%}", *p_values]
 
 
 def _score_cells(score: Score) -> list[Any]:
-    at, normalised = (
-        f"{score.at:,.0f} {score.group.protocol.unit_words}",
-        _number(human_normalised(score), ".1%"),
-    )
-    interval = _interval_cells(score.interval, score.seeds)
-    return [at, score.seeds, _number(score.mean), *interval, _number(score.iqm), normalised]
+    at = f"{score.at:,.0f} {score.group.protocol.unit_words}"
+    figures = _number(score.mean), *_interval_cells(score.interval, score.seeds), _number(score.iqm)
+    return [at, score.seeds, *figures, _number(human_normalised(score), ".1%")]
 
 
 def _side(curve_means: stats.Floats, curve: Curve) -> list[Any]:
-    samples = (curve_means, stats.known(curve.values[:, -1]))
-    spans = [f" ({_span(stats.extremes(sample))})" if sample.size > 1 else "" for sample in samples]
-    return [curve_means.size, *(_number(one.mean()) + span for one, span in zip(samples, spans, strict=True))]
+    return [curve_means.size, _mean_and_range(curve_means), _mean_and_range(stats.known(curve.values[:, -1]))]
+
+
+def _mean_and_range(sample: stats.Floats) -> str:
+    return _number(sample.mean()) + (f" ({_span(stats.extremes(sample))})" if sample.size > 1 else "")
 
 
 def _other_obstacles(result: Published, frames: float, reached: dict[str | None, float]) -> Iterator[str]:

@@ -35,6 +35,8 @@ MACHINE = zlib.crc32(platform.node().encode())
 SET_ASIDE = "set_aside"
 _HARMLESS = {LOCK, "run.json" + PARTIAL, ".DS_Store", ".ipynb_checkpoints"}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LIVE_SECONDS = 5
+"""Where there are no locks, a live run shows by rewriting its record within this time."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ def is_held(folder: Path) -> bool | None:
 
 
 def _lock(folder: Path, holding: contextlib.ExitStack) -> None:
+    in_use = BadInput(f"{folder} is in use by a live run. Stop it, or choose another folder.")
     try:
         if sys.platform == "win32":
             holding.enter_context(filelock.FileLock(folder / LOCK, timeout=0, thread_local=False))
@@ -152,10 +155,14 @@ def _lock(folder: Path, holding: contextlib.ExitStack) -> None:
         # A process that the environment forked shares the lock, and may outlive the run.
         holding.callback(_unlock, file.fileno())
     except (BlockingIOError, TimeoutError):
-        raise BadInput(f"{folder} is in use by a live run. Stop it, or choose another folder.") from None
+        raise in_use from None
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
+        if (record := _parse_record(folder)).get("status") == "running":
+            time.sleep(_LIVE_SECONDS)
+            if _parse_record(folder) != record:
+                raise in_use from None
         logger.warning("The file system of %s has no locks: do not start a second command on it.", folder)
 
 

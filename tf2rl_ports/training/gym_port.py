@@ -15,9 +15,9 @@ from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.packing import PicklableEnvFactory
 from tf2rl_ports.envs.make import make_env
+from tf2rl_ports.envs.player import Players, Vector
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.vector import Players, Vector
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.loops.base import Loop
 from tf2rl_ports.loops.collector import Collector, ReturnRule

@@ -13,9 +13,8 @@ import keras
 from tf2rl_ports.agents.actor_critic import ActorCritic
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs import CATCH
-from tf2rl_ports.envs.rewards import RewardClip
+from tf2rl_ports.envs.player import Players
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.vector import Players
 from tf2rl_ports.loops.asynchronous import thread_agents
 from tf2rl_ports.loops.collector import Collector, ReturnRule
 from tf2rl_ports.ports.actor_critic import tf1
@@ -72,8 +71,8 @@ class ActorCriticPort(OnPolicyPort[S]):
 
     def return_rule(self, settings: S, protocol: Mapping[str, Any]) -> ReturnRule:
         rule = super().return_rule(settings, protocol)
-        clip = RewardClip(None if rule.normalizer else settings.reward_limit)
-        return dataclasses.replace(rule, clip=clip, scale=settings.reward_scale)
+        limit = None if rule.normalizer else settings.reward_limit
+        return dataclasses.replace(rule, reward_limit=limit, scale=settings.reward_scale)
 
     def read_tf1(self, path: Path, settings: S) -> Converted:
         return tf1.convert(path, settings, self.owner)

@@ -10,8 +10,8 @@ import keras
 import numpy as np
 
 from tf2rl_ports.agents.ppo import PPO
+from tf2rl_ports.envs.player import Vector
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.envs.vector import Vector
 from tf2rl_ports.loops.collector import ReturnRule
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.loops.step_normalizer import StepNormalizer
