@@ -59,15 +59,12 @@ class Family(Comparison):
             agreements = [Agreement(group, original, measure) for measure in trained for group in groups]
             self.original, self.agreements = original, [found for found in agreements if found.at.size]
         for measure in [*trained, EVAL, HELD_OUT]:
-            for title in dict.fromkeys(titles[group, measure] for group in groups):
-                self._add_panel(
-                    measure, title, [group for group in groups if titles[group, measure] == title]
-                )
+            for sharing in split_by(groups, lambda group: titles[group, measure]):  # noqa: B023
+                self._add_panel(measure, titles[sharing[0], measure], sharing)
         for measure, group in itertools.product([*trained, *EVALUATED], groups):
             score = Score(group, measure, titles[group, measure], last_episodes)
-            if score.seeds and (
-                measure != BEST or any(run.evaluations[EVAL].at.size > 1 for run in group.runs)
-            ):
+            has_several = any(run.evaluations[EVAL].at.size > 1 for run in group.runs)
+            if score.seeds and (measure != BEST or has_several):
                 self.scores.append(score)
         self.notes += [*self._notes_on_protocol(), *self._notes_on_references()]
         self.notes += [note for group in groups for note in _notes_on_seeds(group)]
@@ -89,10 +86,10 @@ class Family(Comparison):
         return measures.training_curve(group.runs, measure, max(map(measures.bin_width, alike)), group.reach)
 
     def _obstacles(self, curve: Published) -> list[str]:
-        late = (
-            [f"begins at {curve.at[0]:,.0f} {self.protocol.unit_words}"] if curve.at[0] > self._reach else []
-        )
-        return curve.obstacles(self.protocol) + late
+        reasons = curve.obstacles(self.protocol)
+        if curve.at[0] > self._reach:
+            reasons.append(f"begins at {curve.at[0]:,.0f} {self.protocol.unit_words}")
+        return reasons
 
     def _notes_on_protocol(self) -> Iterator[str]:
         protocol = self.protocol
@@ -117,11 +114,8 @@ class Family(Comparison):
         drawn = [curve for panel in self.panels for curve in panel.published]
         for curve in self._curves:
             if curve not in drawn:
-                why = (
-                    "; ".join(self._obstacles(curve))
-                    or f"these runs have no {curve.measure} to set beside it"
-                )
-                yield f"The published curve of {curve.label} is not drawn ({why})."
+                reasons = self._obstacles(curve) or [f"these runs have no {curve.measure} to set beside it"]
+                yield f"The published curve of {curve.label} is not drawn ({'; '.join(reasons)})."
             elif curve.env != self.protocol.name:
                 yield f"{curve.label} ran on {curve.env}, another version of the game: compare loosely."
         yield from dict.fromkeys(text for curve in drawn for text in curve.caveats)
@@ -159,9 +153,8 @@ def contrasts(comparisons: Sequence[Comparison], baseline: str | None) -> list[C
     found = []
     for arms in split_by(scores, lambda score: (score.group.protocol, score.title)):
         pairs = list(itertools.combinations(arms, 2))
-        if (chosen := [arm for arm in arms if arm.group.label == baseline]) or len(
-            arms
-        ) > MOST_ARMS_FOR_ALL_PAIRS:
+        chosen = [arm for arm in arms if arm.group.label == baseline]
+        if chosen or len(arms) > MOST_ARMS_FOR_ALL_PAIRS:
             first = (chosen or arms)[0]
             pairs = [(first, arm) for arm in arms if arm is not first]
         tested = [contrast for contrast in itertools.starmap(Contrast, pairs) if all(contrast.seeds)]

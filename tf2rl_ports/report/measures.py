@@ -109,10 +109,8 @@ class Contrast:
         self.seeds = first.size, second.size
         """One of them is 0 if the longer was not evaluated near the end of the shorter."""
         if all(self.seeds):
-            self.difference, self.interval = (
-                first.mean() - second.mean(),
-                stats.difference_interval(first, second),
-            )
+            self.difference = first.mean() - second.mean()
+            self.interval = stats.difference_interval(first, second)
             self.chance_higher = np.mean(np.sign(first[:, None] - second) + 1) / 2
             """The share of pairs of seeds in which it is higher, a tie counting half (Agarwal et al., 2021)."""
             self.p_value = self.adjusted_p = stats.permutation_p(first, second)

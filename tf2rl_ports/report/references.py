@@ -34,12 +34,8 @@ class Original:
     """Training runs of one TF1 program with its default settings, from its `entry` in the index."""
 
     def __init__(self, preset: str, entry: dict[str, Any]) -> None:
-        self.key, self.origin, self.remark = (
-            entry.get("key", preset),
-            entry["origin"],
-            entry.get("remark", ""),
-        )
-        self.protocol = Protocol(**entry["protocol"])
+        self.key, self.protocol = entry.get("key", preset), Protocol(**entry["protocol"])
+        self.origin, self.remark = entry["origin"], entry.get("remark", "")
         rows = [row for row in reference_rows("originals.csv") if row["preset"] == self.key]
         seeds, seed_of = np.unique(_column(rows, "seed"), return_inverse=True)
         at, point_of = np.unique(_column(rows, "agent_steps"), return_inverse=True)
@@ -70,9 +66,8 @@ class Agreement:
         self.at, points, original_points = np.intersect1d(curve.at, reference.at, return_indices=True)
         self.curve = Curve(self.at, curve.values[:, points], spread=stats.extremes)
         self.original = Curve(self.at, reference.values[:, original_points], spread=stats.extremes)
-        self.bins_inside = np.sum(
-            (self.original.low <= self.curve.mean) & (self.curve.mean <= self.original.high)
-        )
+        mean = self.curve.mean
+        self.bins_inside = np.sum((self.original.low <= mean) & (mean <= self.original.high))
         """In how many bins the group's mean lies between the original's lowest and highest seed."""
         self.per_seed = [
             np.array([np.nanmean(seed) for seed in side.values if np.isfinite(seed).any()])
@@ -88,10 +83,8 @@ class Published:
     def __init__(self, algorithm: str, rows: list[dict[str, str]]) -> None:
         self.algorithm, self.env = algorithm, rows[0]["env"]
         self.conditions, self.source = rows[0]["protocol"], rows[0]["source"]
-        self.at, self.mean = (
-            _column(rows, "env_frames"),
-            _column(rows, "mean" if "mean" in rows[0] else "score"),
-        )
+        self.at = _column(rows, "env_frames")
+        self.mean = _column(rows, "mean" if "mean" in rows[0] else "score")
         self.low, self.high = self.mean - _column(rows, "std"), self.mean + _column(rows, "std")
         self.seeds = np.full(len(rows), math.nan)
         self._starts, self._statistic, *notes = self.conditions.split("; ")
@@ -106,10 +99,8 @@ class Published:
         reasons = [f"these runs have {alteration}" for alteration in protocol.alterations]
         if self._starts != protocol.starts:
             reasons.append(STARTS.get(self._starts, "starts taken from human play"))
-        if (
-            not protocol.is_atari
-            and (limit := INDEX["step_limits"].get(self.env, 1000)) != protocol.step_limit
-        ):
+        limit = INDEX["step_limits"].get(self.env, 1000)
+        if not protocol.is_atari and limit != protocol.step_limit:
             reasons.append(f"{limit:,}-step limit")
         if self._statistic in UNLIKE_STATISTICS:
             reasons.append(UNLIKE_STATISTICS[self._statistic])
