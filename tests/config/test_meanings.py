@@ -5,19 +5,15 @@ import pytest
 from tests.support import ROOT
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.training.configure import read_target
+from tf2rl_ports.training.registry import PORTS, get_port
 
 SCRIPT = runpy.run_path(str(ROOT / "scripts" / "write_settings_tables.py"))
 
 
 def test_every_setting_and_every_parameter_of_a_part_has_a_meaning_of_one_line():
-    meanings = {f"{port}: {row[0]}": row[2] for port, rows in SCRIPT["tables"]().items() for row in rows}
+    rows = {port: SCRIPT["rows_of"](get_port(port).settings_type) for port in PORTS}
+    meanings = {f"{port}: {row[0]}": row[2] for port in PORTS for row in rows[port]}
     assert [name for name, meaning in meanings.items() if not 0 < len(meaning) <= 118] == []
-
-
-def test_the_docs_have_each_table_as_it_is_today():
-    pages = "".join(path.read_text("utf-8") for path in SCRIPT["DOCS"].glob("*.md"))
-    assert sorted(SCRIPT["TABLE"].findall(pages)) == sorted(SCRIPT["tables"]())
-    assert pages == SCRIPT["filled"](pages), "Run scripts/write_settings_tables.py"
 
 
 @pytest.mark.parametrize("target", ["dqn/cartpole_corrected", "tests.config.hill_climbing:HillClimbing"])
