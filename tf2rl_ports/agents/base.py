@@ -21,6 +21,7 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import ActionRule, Deterministic, Policy
 from tf2rl_ports.rl import weights
+from tf2rl_ports.rl.distributions import distribution_for
 from tf2rl_ports.rl.losses import penalty_of
 from tf2rl_ports.rl.optimizers import KerasOptimizer, Optimizer, as_optimizer
 from tf2rl_ports.rl.seeds import stream
@@ -53,12 +54,8 @@ class Agent(metaclass=_NotesHoldings):
     """
 
     holdings: Holdings
-    action_rule: ActionRule = Deterministic()
-    """Turns `policy_outputs` into actions, in evaluations and exports."""
     details: tuple[str, ...] = ()
     """Metrics that `update` also keeps whole, in `latest`. "gradients" stands for the clipped gradients."""
-    tau = 1.0
-    """The share of its network's weights that `move_targets` gives a target."""
     target_period: int | None = None
     """`update` calls `sync_target` after so many updates."""
     rows_vary = False
@@ -81,6 +78,7 @@ class Agent(metaclass=_NotesHoldings):
         learning_rate: float | None = None,
         clip: Clip | None = None,
         reduction: Literal["mean", "sum"] = "mean",
+        tau: float = 1.0,
         spaces: Spaces | None = None,
         execution: Execution = "fast",
         precision: Precision = "float32",
@@ -90,6 +88,12 @@ class Agent(metaclass=_NotesHoldings):
         self.model, self.optimizer = model, as_optimizer(optimizer, model, learning_rate)
         self.learning_rate, self.clip, self.reduction = learning_rate, clip, reduction
         self.spaces, self.seed, self.precision = spaces, seed, precision
+        self.tau = tau
+        """The share of its network's weights that `move_targets` gives a target."""
+        self.action_rule: ActionRule = Deterministic()
+        """Turns `policy_outputs` into actions. By default they are logits, or for a Box the action itself."""
+        if spaces and not spaces.continuous:
+            self.action_rule = distribution_for(spaces.action)
         self.devices = (devices or Devices()).executing(execution)
         self.execute = Executor(self.devices)
         # On a CPU, the gradients of convolutions are faster without XLA.
@@ -330,6 +334,10 @@ class Agent(metaclass=_NotesHoldings):
 
 def stacked_means(metrics: Metrics) -> tuple[tuple[str, ...], tf.Tensor]:
     """The names, and the means as one vector, since each output of a compiled call has a cost."""
+    if "loss" not in (metrics or {}):
+        raise BadInput(
+            'An agent\'s `learn` must return the metrics that `minimize` gives, with their "loss".'
+        )
     names = tuple(name for name, value in metrics.items() if not tf.nest.is_nested(value))
     return names, tf.stack([tf.reduce_mean(tf.cast(metrics[name], tf.float32)) for name in names])
 

@@ -39,12 +39,12 @@ class DDPG(Agent):
         **options: Any,
     ) -> None:
         """The targets are by default copies. `options` are those of `Agent`, whose rate is the actor's."""
-        super().__init__(model, optimizer, **options)
+        super().__init__(model, optimizer, tau=tau, **options)
         self.actor, self.critic, self.critic_learning_rate = model, critic, critic_learning_rate or 0.0
         self.critic_optimizer = as_optimizer(critic_optimizer, critic, critic_learning_rate)
         self.target_actor = self.add_target(model, target_actor)
         self.target_critic = self.add_target(critic, target_critic)
-        self.tau, self.l2, self.l2_on_biases = tau, l2, l2_on_biases
+        self.l2, self.l2_on_biases = l2, l2_on_biases
         self.noise, self.action_clip = noise, action_clip
         self.last_noise = np.zeros(self.spaces.action_size if self.spaces else model.output_shape[-1])
 

@@ -24,7 +24,6 @@ class QLearning(Agent):
         optimizer: Optimizer | keras.Optimizer,
         *,
         target: keras.Model | None = None,
-        tau: float = 1.0,
         target_period: int | None = 100,
         epsilon: float | Callable[[int], float] = 0.1,
         eval_epsilon: float = 0.0,
@@ -33,7 +32,7 @@ class QLearning(Agent):
         """`target` is by default a copy of `model`. `target_period` counts updates; with None, call `sync_target`
         yourself. `epsilon` may be a function of `agent_steps`. `options` are those of `Agent`."""
         super().__init__(model, optimizer, **options)
-        self.target, self.tau, self.target_period = self.add_target(model, target), tau, target_period
+        self.target, self.target_period = self.add_target(model, target), target_period
         self.action_rule, self._epsilon = EpsilonGreedy(eval_epsilon), epsilon
 
     @property

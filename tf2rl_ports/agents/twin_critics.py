@@ -40,10 +40,10 @@ class TwinCritics(Agent):
         **options: Any,
     ) -> None:
         """`options` are those of `Agent`, whose rate is the actor's."""
-        super().__init__(model, optimizer, **options)
+        super().__init__(model, optimizer, tau=tau, **options)
         self.actor, self.critics, self.target_critics = model, critics, self.add_target(critics)
         self.critic_optimizer = as_optimizer(critic_optimizer, critics, critic_learning_rate)
-        self.critic_learning_rate, self.tau = critic_learning_rate or 0.0, tau
+        self.critic_learning_rate = critic_learning_rate or 0.0
 
     def lower_value(self, critics: keras.Model, observation: Any, action: tf.Tensor) -> tf.Tensor:
         return tf.minimum(*critics([observation, action]))[:, 0]

@@ -149,8 +149,15 @@ class Devices:
                 tape.watch([each for each in variables if isinstance(each, tf.Tensor)])
                 losses, outputs = loss(*rows)
                 total = tf.reduce_sum(losses)
-            gradients = tape.gradient(total, variables, unconnected_gradients="zero")
-            return [tf.convert_to_tensor(gradient) for gradient in gradients], outputs
+            gradients = tape.gradient(total, variables)
+            if variables and all(gradient is None for gradient in gradients):
+                raise BadInput(
+                    "A loss depends on none of the weights of the optimizer that is to minimise it."
+                )
+            return [
+                tf.zeros_like(variable) if gradient is None else tf.convert_to_tensor(gradient)
+                for gradient, variable in zip(gradients, variables, strict=True)
+            ], outputs
 
         return self.split(on_replica, batch, xla=xla)
 

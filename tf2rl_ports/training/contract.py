@@ -140,6 +140,6 @@ def build_agent(stock: type[A], settings: CommonSettings, *arguments: Any, **opt
         )
     for name, held in vars(agent).items():
         if isinstance(held, keras.Optimizer) and not held.built:
-            raise BadInput(f"So that it can be restored, call self.{name}.build(variables) in __init__.")
+            raise BadInput(f"In __init__, make self.{name} with agents.as_optimizer(optimizer, network).")
     agent.holdings.freeze(settings.frozen_layers)
     return agent
