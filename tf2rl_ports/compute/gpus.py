@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tf2rl_ports.compute import runtime
-from tf2rl_ports.errors import BadInput
 
 if TYPE_CHECKING:
     from tf2rl_ports.compute.devices import Devices
@@ -31,9 +30,7 @@ def choose_devices(wanted: int | str = 1, first_gpu: int = 0) -> "Devices":
     from tf2rl_ports.compute.devices import Devices
 
     present = tf.config.list_physical_devices("GPU")
-    if runtime.process_is_ours and present:
-        if first_gpu >= len(present):
-            raise BadInput(f"gpu_id is {first_gpu}, but the GPUs here are numbered 0 to {len(present) - 1}.")
+    if runtime.process_is_ours and first_gpu < len(present):
         count = {"cpu": 0, "all": len(present)}.get(str(wanted))
         # If a user's module has run an operation already, it is too late, and placement alone must do.
         with contextlib.suppress(RuntimeError):
@@ -48,9 +45,8 @@ def describe(devices: "Devices", first_gpu: int) -> str:
     """For a run's opening line."""
     if not devices.on_gpu:
         return "the CPU" if len(devices) == 1 else f"{len(devices)} logical CPUs"
-    return (
-        f"GPU{'s' * (len(devices) > 1)} {', '.join(str(first_gpu + index) for index in range(len(devices)))}"
-    )
+    numbers = ", ".join(str(first_gpu + index) for index in range(len(devices)))
+    return f"GPU {numbers}" if len(devices) == 1 else f"GPUs {numbers}"
 
 
 def advise(devices: "Devices", wanted: int | str, shapes: Sequence[tuple[int, ...]]) -> None:

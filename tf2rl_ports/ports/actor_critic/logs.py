@@ -10,7 +10,6 @@ import numpy as np
 
 import tf2rl_ports
 from tf2rl_ports.agents.base import Agent
-from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.run.files import write_text
 from tf2rl_ports.run.run import Run
 
@@ -33,11 +32,6 @@ def log_update(run: Run, scope: str, number: int, agent: Agent, metrics: dict[st
         run.log(tags | metrics, run.agent_steps + 1)
     if number == 0 and (graph := agent.execute.graph_of_update()):
         run.board.event(graph_def=graph)
-
-
-def log_score(run: Run, scores: Any, number: int, evaluation: Evaluation) -> None:
-    scores.row(number, evaluation.mean_return)
-    run.log({"Evaluation/Score": evaluation.mean_return}, number)
 
 
 def _hyper_parameters(run: Run) -> str:

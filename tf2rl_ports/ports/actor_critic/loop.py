@@ -8,7 +8,7 @@ from typing import Any
 from tf2rl_ports.agents.actor_critic import ActorCritic
 from tf2rl_ports.errors import require_finite
 from tf2rl_ports.loops.asynchronous import AsynchronousLoop
-from tf2rl_ports.loops.base import EvaluationSchedule
+from tf2rl_ports.loops.base import EvaluationSchedule, Loop
 from tf2rl_ports.loops.collector import Collector
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.policy.evaluation import Evaluation
@@ -41,18 +41,40 @@ class Worker:
         self.updates = state["updates"]
 
 
-class A3CLoop(AsynchronousLoop[Worker]):
+class ScoredLoop(Loop):
+    """The origin's evaluations: the first follows the first update, and all are numbered in `scores.csv`."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.evaluations, self.schedule.last_eval_step = 0, -1
+
+    @contextlib.contextmanager
+    def running(self, run: Run) -> Iterator[None]:
+        self._scores = logs.begin(run)
+        with super().running(run):
+            yield
+
+    def may_evaluate(self, run: Run) -> bool:
+        return super().may_evaluate(run) and run.updates > 0
+
+    def log_evaluation(self, run: Run, evaluation: Evaluation) -> None:
+        self._scores.row(self.evaluations, evaluation.mean_return)
+        run.log({"Evaluation/Score": evaluation.mean_return}, self.evaluations)
+        self.evaluations += 1
+
+
+class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
     saved, trains_during_evaluation = ("evaluations", "reward_normalizer"), True
 
     def __init__(
         self, settings: ActorCriticSettings, agent: ActorCritic, collectors: Sequence[Collector]
     ) -> None:
         episodes = settings.eval_episodes
-        schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes, last_eval_step=-1)
+        schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes)
         super().__init__(
             agent, schedule, list(map(Worker, collectors)), len(collectors), settings.stall_seconds
         )
-        self.settings, self.evaluations, self.reward_normalizer = settings, 0, collectors[0].rule.normalizer
+        self.settings, self.reward_normalizer = settings, collectors[0].rule.normalizer
 
     def cycle(self, run: Run, index: int) -> bool:
         settings, worker = self.settings, self.workers[index]
@@ -75,7 +97,6 @@ class A3CLoop(AsynchronousLoop[Worker]):
 
     @contextlib.contextmanager
     def running(self, run: Run) -> Iterator[None]:
-        self._scores = logs.begin(run)
         for worker in self.workers:
             worker.last_step = run.agent_steps
         players: list[Any] = [worker.collector.environments for worker in self.workers]
@@ -87,42 +108,19 @@ class A3CLoop(AsynchronousLoop[Worker]):
         super().advance(run)
         self._window.draw()
 
-    def may_evaluate(self, run: Run) -> bool:
-        """As in the origin, the first evaluation follows the first update."""
-        return run.updates > 0
-
-    def log_evaluation(self, run: Run, evaluation: Evaluation) -> None:
-        logs.log_score(run, self._scores, self.evaluations, evaluation)
-        self.evaluations += 1
-
     def close(self) -> None:
         for worker in self.workers:
             worker.collector.environments.close()
 
 
-class PAACLoop(OnPolicyLoop[PAACSettings]):
+class PAACLoop(ScoredLoop, OnPolicyLoop[PAACSettings]):
     """The on-policy loop with one epoch of one minibatch, and the origin's logs."""
 
     saved = (*OnPolicyLoop.saved, "evaluations")
 
-    def __init__(self, settings: PAACSettings, collector: Collector) -> None:
-        super().__init__(settings, collector)
-        self.evaluations, self.schedule.last_eval_step = 0, -1
-
     def after_update(self, run: Run, rollout: Rollout, metrics: dict[str, float]) -> None:
         anneal(self.settings, self.agent, run)
         logs.log_update(run, "CombinedLoss/PAACAgent", run.updates, self.agent, metrics)
-
-    def running(self, run: Run) -> contextlib.AbstractContextManager[None]:  # type: ignore[override]
-        self._scores = logs.begin(run)
-        return super().running(run)
-
-    def may_evaluate(self, run: Run) -> bool:
-        return super().may_evaluate(run) and run.updates > 0
-
-    def log_evaluation(self, run: Run, evaluation: Evaluation) -> None:
-        logs.log_score(run, self._scores, self.evaluations, evaluation)
-        self.evaluations += 1
 
 
 def anneal(settings: ActorCriticSettings, agent: Any, run: Run) -> None:

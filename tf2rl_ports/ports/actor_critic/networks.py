@@ -10,18 +10,11 @@ from tf2rl_ports.envs import CATCH
 from tf2rl_ports.envs.reading import Observed, Reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.actor_critic.layers import (
-    GLPQ,
-    LPQ,
-    LocalWeightSharing,
-    glpq_temperature,
-)
+from tf2rl_ports.ports.actor_critic.layers import GLPQ, LPQ, LocalWeightSharing, glpq_temperature
 from tf2rl_ports.ports.actor_critic.models import Architecture
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings
 from tf2rl_ports.rl import layers
 from tf2rl_ports.rl.heads import WithLogDeviations, users_policy_network, with_memory
-
-Stage = Sequence[keras.Layer]
 
 
 def build_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
@@ -43,7 +36,10 @@ def build_network(settings: ActorCriticSettings, spaces: Spaces) -> keras.Model:
     inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
     critic = actor if memory else critic
     policy, value = _policy_head(settings, spaces, actor.shape[-1]), _dense(critic.shape[-1], 1, "value")
-    return keras.Model(inputs, (_through(policy, actor), value(critic), *memory))
+    parameters = policy(actor)
+    if spaces.continuous:
+        parameters = WithLogDeviations(settings.initial_deviation, settings.mean_limit)(parameters)
+    return keras.Model(inputs, (parameters, value(critic), *memory))
 
 
 def pixel_scaling(settings: ActorCriticSettings) -> keras.Layer:
@@ -64,12 +60,6 @@ def _input(
         black, white = settings.pixel_range
         features = keras.layers.Rescaling(white - black, black)(features)
     return observation, features
-
-
-def _through(stage: Stage, features: Any) -> Any:
-    for layer in stage:
-        features = layer(features)
-    return features
 
 
 def _convolutional_trunk(
@@ -98,21 +88,17 @@ def _tower(settings: ActorCriticSettings, features: keras.KerasTensor, name: str
     return features
 
 
-def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> Stage:
+def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> keras.Layer:
     head, actions = settings.model().head, spaces.action_size
     if head == "dense":
-        return [_dense(width, actions, "policy"), *_deviations(settings, spaces)]
+        return _dense(width, actions, "policy")
     if not spaces.discrete or actions < 2:
         raise BadInput(
             f"The model {settings.model.name} chooses among Discrete actions, not {spaces.action}."
         )
     kind = LPQ if head == "lpq" else GLPQ
     temperature = settings.lpq_temp if head == "lpq" else glpq_temperature(settings.lpq_p0, actions)
-    return [kind(actions, settings.ppa, settings.lpq_distance_fn, temperature, name="policy")]
-
-
-def _deviations(settings: ActorCriticSettings, spaces: Spaces) -> Stage:
-    return [WithLogDeviations(settings.initial_deviation, settings.mean_limit)] if spaces.continuous else []
+    return kind(actions, settings.ppa, settings.lpq_distance_fn, temperature, name="policy")
 
 
 def _dense(inputs: int, units: int, name: str, activation: str | None = None) -> keras.Layer:
