@@ -94,6 +94,7 @@ class Twins(DDPG):
         return self.update_with(self.learn if self.updates % 2 else self.learn_twin, batch)
 
 
+@pytest.mark.extended
 def test_a_subclasss_networks_and_optimizers_are_resumed_replicated_and_warm_started(tmp_path):
     def train(out, steps, devices=1):
         options = {"out": tmp_path / out, "steps": steps, "devices": devices, "bindings": tiny("ddpg")}

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tf2rl_ports
 from tests.all_ports.test_stored_runs import batch_of, flat_weights, observations
-from tests.all_ports.tiny import ONE_THREAD, PRESETS, SYNCHRONOUS, tiny
+from tests.all_ports.tiny import ONE_THREAD, PRESETS, SYNCHRONOUS, each_of, tiny
 from tests.support import (
     assert_same_run,
     checkpoint_steps,
@@ -35,12 +35,6 @@ AGENTS = {
     "nav_a3c": agents.NavA3C,
     "nav_dqn": agents.NavDQN,
 }
-
-
-def each_of(ports):
-    """Ape-X starts a process for its actor."""
-    cases = [pytest.param(port, marks=pytest.mark.extended if port == "apex" else ()) for port in ports]
-    return pytest.mark.parametrize("port", cases)
 
 
 def train(port, out, steps=STEPS, values=(), **options):
@@ -186,7 +180,7 @@ def test_the_export_acts_as_the_loaded_policy(port, unbroken, tmp_path):
     np.testing.assert_allclose(exported.act(batch_of(each)), list(map(policy.act, each)), atol=1e-5)
 
 
-@each_of(PRESETS)
+@each_of(PRESETS, extended=PRESETS.keys() - {"dqn", "ppo", "a3c", "mpi_pg"})
 def test_two_devices_learn_what_one_does(port, unbroken, tmp_path):
     """Threads take the devices in turn, and the order of their updates is left to chance."""
     one, diary = unbroken(port)

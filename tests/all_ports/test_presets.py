@@ -10,16 +10,16 @@ from tests.all_ports.tiny import SYNCHRONOUS, tiny
 from tests.support import assert_same_run, record, rows
 from tf2rl_ports.training.presets import all_presets
 
-# Each case compiles three times over. The other presets run the same code as quicker tests, and are marked slow.
-QUICK = {
-    "dqn/cartpole_episodic",
-    "dqn/pong",
-    "a3c/pong",
-    "paac/pendulum",
-    "mpi_pg/breakout",
+# The other presets run the same code as quicker tests, and are marked slow.
+MARKS = {
+    "dqn/cartpole_episodic": (),
+    "paac/pendulum": (),
+    "a3c/pong": (),
+    "dqn/pong": pytest.mark.extended,
+    "mpi_pg/breakout": pytest.mark.extended,
 }
 PRESETS = [
-    pytest.param(name, None, marks=[pytest.mark.slow] * (name not in QUICK))
+    pytest.param(name, None, marks=MARKS.get(name, pytest.mark.slow))
     for name in all_presets()
     if not name.startswith("nav_")
 ]

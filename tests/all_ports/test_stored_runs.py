@@ -95,9 +95,14 @@ def first_command(name):
     return then.get("target", PRESETS[port]), then.get("env"), bindings
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.extended if "apex" in name else ()) for name in RUNS]
-)
+def marks_of(name):
+    """The default tests take each port's latest runs, except Ape-X's, whose actor is a process."""
+    release, run = name.split("/")
+    has_later = release == "format_1" and f"release_0_2/{run}" in RUNS
+    return pytest.mark.extended if run == "apex" or has_later else ()
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in RUNS])
 def test_a_stored_run_loads_and_continues_as_in_its_release(name, tmp_path):
     release, key = name.split("/")
     run = shutil.copytree(HERE / name, tmp_path / key)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support import bindings_for
 
 SYNCHRONOUS = ("dqn", "ddpg", "paac", "ppo", "sac", "td3", "mpi_pg")
@@ -81,6 +83,12 @@ _SETTINGS = {
     "nav_a3c": _NAVIGATION,
     "nav_dqn": _NAVIGATION,
 }
+
+
+def each_of(ports, extended=("apex",)):
+    """Runs a test for each `port`. By default only Ape-X is left to `-m extended`, as its actor is a process."""
+    cases = [pytest.param(port, marks=pytest.mark.extended if port in extended else ()) for port in ports]
+    return pytest.mark.parametrize("port", cases)
 
 
 def tiny(preset, **values):
