@@ -20,7 +20,6 @@ from tests.all_ports.tiny import PRESETS, tiny
 from tests.support import record, rows, saved
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.config.identity import Record
-from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.training.configure import read_target
 from tf2rl_ports.training.registry import PORTS
 
@@ -68,7 +67,7 @@ def batch_of(each):
 def behaviour(policy):
     each = observations(policy.spaces.observation, count=6)
     found = {"actions": np.array([policy.act(one) for one in each]).tolist()}
-    if not isinstance(policy, RecurrentPolicy):
+    if not policy.state_size:
         outputs = tf.nest.flatten(policy.model(batch_of(each)))
         found["outputs"] = np.concatenate([np.ravel(output) for output in outputs]).tolist()
     return found

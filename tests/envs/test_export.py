@@ -40,10 +40,10 @@ def assert_files_act_alike(cases, folder):
     wanted = {}
     for number, (run, observations, paths) in enumerate(cases):
         policy, actions = tf2rl_ports.load(run), []
-        policy.xla, states = False, [getattr(policy, "state", None)]
+        policy.xla, states = False, [policy.state]
         for observation in observations:
             actions.append(policy.act(observation))
-            states.append(getattr(policy, "state", None))
+            states.append(policy.state)
         inputs = {
             name: np.array([part_at(each, path) for each in observations]) for name, path in paths.items()
         }
@@ -51,7 +51,7 @@ def assert_files_act_alike(cases, folder):
         outputs = {
             "actions": np.array(actions, "f4" if policy.spaces.continuous else policy.spaces.action.dtype)
         }
-        if states[0] is not None:
+        if policy.state_size:
             inputs["state"], outputs["next_state"] = np.array(states[:-1]), np.array(states[1:])
         for suffix in FORMATS:
             file = tf2rl_ports.export(run, folder / f"{number}{suffix}")

@@ -60,7 +60,7 @@ def test_a_periodic_policy_is_that_of_its_step_and_extending_keeps_the_same_hist
     assert same_weights(load(short), load(run, checkpoint=200))
     exported = tf.saved_model.load(str(tf2rl_ports.export(run, tmp_path / "model", checkpoint="200")))
     seen = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
-    np.testing.assert_array_equal(exported.act(seen), load(short).best_actions(seen))
+    np.testing.assert_array_equal(exported.act(seen), load(short).step(seen)[1])
 
     shutil.rmtree(short)
     train(short, 400, mirror=tmp_path / "mirror")

@@ -12,7 +12,6 @@ from tf2rl_ports.agents.base import Agent, Loss, Metrics
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.rl.distributions import Distribution, Gaussian, Softmax, distribution_for
 from tf2rl_ports.rl.heads import memory_size
 from tf2rl_ports.rl.optimizers import Optimizer
@@ -84,7 +83,7 @@ class OnPolicyAgent(Agent):
         if not self.memory.size:
             return super().as_policy()
         assert self.spaces
-        return RecurrentPolicy(
+        return Policy(
             self.model,
             self.spaces,
             self.action_rule,

@@ -65,7 +65,11 @@ def env_actions(spaces: Spaces, actions: tf.Tensor) -> tf.Tensor:
 
 
 class Policy:
-    """`model` is the Keras model. `outputs` maps a batch of observations to what `rule` reads: by default, it."""
+    """`model` is the Keras model. `outputs` maps a batch of observations to what `rule` reads: by default, it.
+
+    With a `state_size`, `outputs` also takes an LSTM's states [B, S] and also gives the next. Each call of `act`,
+    `draw` or `outputs_for` is then one step of an episode, and `state` is zeros at its start.
+    """
 
     xla = True
     """False for a run whose `execution` is not 'fast'."""
@@ -77,21 +81,24 @@ class Policy:
         model: keras.Model,
         spaces: Spaces,
         rule: ActionRule,
-        outputs: Callable[[Any], tf.Tensor] | None = None,
+        outputs: Callable[..., Any] | None = None,
+        state_size: int = 0,
     ) -> None:
         self.model, self.spaces, self.rule = model, spaces, rule
-        self._outputs = outputs or model
+        self._outputs, self.state_size = outputs or model, state_size
+        self.state = np.zeros(state_size, np.float32)
         space = spaces.observation
         self._parts: Any = dict(space.items()) if isinstance(space, gym.spaces.Dict) else space
 
     def reset(self) -> None:
         """Call at the start of each episode: a policy with an LSTM then forgets the last one."""
+        self.state = np.zeros_like(self.state)
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """The environment's action for one observation: the best one, or with `rng` one drawn as in evaluation."""
         if rng is not None:
             return self.spaces.to_env(self.draw(observation, rng))
-        action = self._compiled_best(*self._batch_of_one(observation))[0]
+        action = self._advance(observation)[1]
         return int(action) if self.spaces.discrete else action
 
     def draw(self, observation: Any, rng: np.random.Generator) -> Any:
@@ -100,42 +107,41 @@ class Policy:
 
     def outputs_for(self, observation: Any) -> np.ndarray:
         """What `rule` reads, for one observation."""
-        return self._compiled_outputs(*self._batch_of_one(observation))[0]
+        return self._advance(observation)[0]
 
-    def best_actions(self, observations: Any) -> tf.Tensor:
-        """A batch of observations to the environment's actions, in TensorFlow alone."""
-        return env_actions(self.spaces, self.rule.best(self._outputs(observations)))
+    def step(self, observations: Any, states: Any = ()) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        """For a batch, in TensorFlow alone: what `rule` reads, the environment's best actions, and the next states."""
+        if self.state_size:
+            outputs, states = self._outputs(observations, states)
+        else:
+            outputs = self._outputs(observations)
+        return outputs, env_actions(self.spaces, self.rule.best(outputs)), states
 
     def signature(self, batch_size: int | None) -> Any:
         """The spec of a batch of observations, or a dict of specs."""
         return tf.nest.map_structure(lambda part: spec_of(part, batch_size), self._parts)
 
-    @functools.cached_property
-    def _compiled_best(self) -> Compiled:
-        return self._compile(self.best_actions)
+    def _advance(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        outputs, actions, states = self._compiled_step(self.state[None], *self._batch_of_one(observation))
+        self.state = states[0]
+        return outputs[0], actions[0]
 
     @functools.cached_property
-    def _compiled_outputs(self) -> Compiled:
-        return self._compile(self._outputs)
-
-    def _compile(self, function: Callable[[Any], tf.Tensor]) -> Compiled:
-        signature = self.signature(1)
-        return self._compiled_beside_weights(
-            lambda *parts: function(tf.nest.pack_sequence_as(signature, parts)), tf.nest.flatten(signature)
-        )
-
-    def _compiled_beside_weights(
-        self, function: Callable[..., Any], signature: list[tf.TensorSpec]
-    ) -> Compiled:
+    def _compiled_step(self) -> Compiled:
         """XLA cannot read variables that lie on another device. One call shows whether it takes the network."""
+
+        def step(states: tf.Tensor, *parts: tf.Tensor) -> Any:
+            return self.step(tf.nest.pack_sequence_as(self._parts, parts), states)
+
+        signature = [tf.TensorSpec([1, self.state_size]), *tf.nest.flatten(self.signature(1))]
         device = next((weight.value.device for weight in self.model.weights), "")
-        compiled = Compiled(function, signature, xla=self.xla, device=device)
+        compiled = Compiled(step, signature, xla=self.xla, device=device)
         try:
             compiled(*(np.zeros(spec.shape) for spec in signature))
         except tf.errors.OpError as error:
             if not (self.xla and is_xlas_refusal(error)):
                 raise
-            return Compiled(function, signature, xla=False, device=device)
+            return Compiled(step, signature, xla=False, device=device)
         return compiled
 
     def _batch_of_one(self, observation: Any) -> list[np.ndarray]:

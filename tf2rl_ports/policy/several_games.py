@@ -12,6 +12,8 @@ from tf2rl_ports.policy.evaluation import Evaluation
 class SeveralGames(Evaluation):
     """Every mean is NaN, and null in JSON: the figures are in `games`."""
 
+    mean_return = std_return = mean_length = math.nan
+
     @classmethod
     def of(cls, games: Mapping[str, Evaluation]) -> Evaluation:
         """A single game's evaluation comes back as it is."""
@@ -28,18 +30,6 @@ class SeveralGames(Evaluation):
     @property
     def games(self) -> dict[str, Evaluation]:
         return self.tasks
-
-    @property
-    def mean_return(self) -> float:
-        return math.nan
-
-    @property
-    def std_return(self) -> float:
-        return math.nan
-
-    @property
-    def mean_length(self) -> float:
-        return math.nan
 
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | dict.fromkeys(("mean_return", "std_return", "mean_length"))

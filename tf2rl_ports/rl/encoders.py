@@ -46,15 +46,6 @@ class Unpack(keras.Layer):
     def compute_output_spec(self, packed: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((packed.shape[0], *self._shape))
 
-    def get_config(self) -> dict[str, Any]:
-        own = {
-            "start": self._start,
-            "width": self._width,
-            "shape": self._shape,
-            "float_bytes": self._float_bytes,
-        }
-        return {**super().get_config(), **own}
-
 
 @keras.saving.register_keras_serializable("tf2rl_ports")
 class RunningNormalization(keras.Layer):
@@ -121,10 +112,12 @@ def read_parts(
     """
     parts, start = {}, 0
     for number, field in enumerate(reading.fields):
-        part, scale, width = observation, field.scale, reading.width_of(field)
+        part, scale, width = observation, field.scale, int(reading.width_of(field))
         if reading.packs:
             shape = field.space.shape if field.axes else (field.size,)
-            part = Unpack(start, width, shape, width != field.size, name=f"part{number}")(part)
+            part = Unpack(
+                start, width, tuple(map(int, shape)), width != int(field.size), name=f"part{number}"
+            )(part)
             start += width
         as_given = for_user and not reading.packs
         if as_given and not reading.chosen_scale:

@@ -16,6 +16,9 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Decay, Positive
 from tf2rl_ports.rl.weights import backing
 
+Steps = list[tuple[tf.Tensor, int]]
+"""Each gradient with its variable's position."""
+
 
 class Optimizer(ABC):
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
@@ -28,7 +31,6 @@ class Optimizer(ABC):
         self._positions = {id(variable): position for position, variable in enumerate(self.variables)}
         self._constraints: dict[int, Any] = {}
 
-    @abstractmethod
     def apply(
         self,
         gradients: Sequence[tf.Tensor],
@@ -36,6 +38,13 @@ class Optimizer(ABC):
         variables: Sequence[tf.Variable] | None = None,
     ) -> None:
         """One step on all variables, or on the given ones; the slots of the others stay as they are."""
+        trained = set(map(id, self.variables))
+        steps = [
+            (tf.cast(gradient, tf.float32), self._positions[id(variable)])
+            for gradient, variable in zip(gradients, variables or self.variables, strict=True)
+            if id(variable) in trained
+        ]
+        self._take(steps, learning_rate)
 
     def loss_scale(self) -> tf.Tensor | float:
         """The factor on the loss while its gradient is taken, against underflow in float16. `apply` is given none."""
@@ -63,16 +72,8 @@ class Optimizer(ABC):
             if slots and position is not None
         }
 
-    def _steps(
-        self, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable] | None
-    ) -> list[tuple[tf.Tensor, int]]:
-        """Each gradient with its variable's position."""
-        trained = set(map(id, self.variables))
-        return [
-            (tf.cast(gradient, tf.float32), self._positions[id(variable)])
-            for gradient, variable in zip(gradients, variables or self.variables, strict=True)
-            if id(variable) in trained
-        ]
+    @abstractmethod
+    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None: ...
 
     def _descend(self, position: int, step: tf.Tensor) -> None:
         variable = self._all[position]
@@ -108,13 +109,8 @@ class RMSProp(Optimizer):
         self._velocities = self._slot_per_variable(0.0) if momentum else []
         self._named_slots = {"rms": self.mean_squares, "mg": self._means, "momentum": self._velocities}
 
-    def apply(
-        self,
-        gradients: Sequence[tf.Tensor],
-        learning_rate: tf.Tensor | float,
-        variables: Sequence[tf.Variable] | None = None,
-    ) -> None:
-        for gradient, position in self._steps(gradients, variables):
+    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None:
+        for gradient, position in steps:
             variance = _average_into(self.mean_squares[position], tf.square(gradient), self._decay)
             if self._means:
                 variance -= tf.square(_average_into(self._means[position], gradient, self._decay))
@@ -151,18 +147,13 @@ class Adam(Optimizer):
         self._mean_squares = self._slot_per_variable(0.0)
         self._named_slots = {"m": self._means, "v": self._mean_squares}
 
-    def apply(
-        self,
-        gradients: Sequence[tf.Tensor],
-        learning_rate: tf.Tensor | float,
-        variables: Sequence[tf.Variable] | None = None,
-    ) -> None:
+    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None:
         powers = self.powers * tf.constant([self._beta1, self._beta2], tf.float32)
         self.powers.assign(powers)
         correction = tf.sqrt(1.0 - powers[1])
         rate = learning_rate * correction / (1.0 - powers[0])
         epsilon = self._epsilon * correction if self._epsilon_after_correction else self._epsilon
-        for gradient, position in self._steps(gradients, variables):
+        for gradient, position in steps:
             mean = _average_into(self._means[position], gradient, self._beta1)
             mean_square = _average_into(self._mean_squares[position], tf.square(gradient), self._beta2)
             self._descend(position, rate * mean / (tf.sqrt(mean_square) + epsilon))
@@ -181,13 +172,7 @@ class KerasOptimizer(Optimizer):
     def loss_scale(self) -> tf.Tensor | float:
         return self.keras.scale_loss(1.0)
 
-    def apply(
-        self,
-        gradients: Sequence[tf.Tensor],
-        learning_rate: tf.Tensor | float,
-        variables: Sequence[tf.Variable] | None = None,
-    ) -> None:
-        steps = self._steps(gradients, variables)
+    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None:
         weights = [self._weights[position] for _, position in steps]
         if self._follows_rate:
             self.keras.learning_rate.assign(learning_rate)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.rl.distributions import Distribution
+from tf2rl_ports.rl.transitions import require_equal_rows
 
 
 class Rollout(NamedTuple):
@@ -72,9 +73,7 @@ def checked(batch: Any, distribution: Distribution, memory_size: int) -> Rollout
         batch = batch._replace(memory=np.asarray(batch.memory, np.float32).reshape(-1, memory_size))
         if rows % len(batch.memory):
             raise ValueError(f"{rows} rows are not equally many steps of {len(batch.memory)} environments.")
-    if any(len(column) != rows for column in columns.values()):
-        shapes = ", ".join(f"{name} {column.shape}" for name, column in columns.items())
-        raise ValueError(f"Every part of a batch needs one row for each step. The shapes are: {shapes}.")
+    require_equal_rows(columns)
     return batch._replace(**columns)
 
 

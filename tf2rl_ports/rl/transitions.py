@@ -1,5 +1,6 @@
 """The batch that the value-based agents learn from."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +32,17 @@ class AgentActions(np.ndarray):
     """Marks a batch's actions as counted from 0 or scaled to [-1, 1] already, which is how loops store them."""
 
 
+def require_equal_rows(columns: Mapping[str, np.ndarray]) -> None:
+    lengths = {len(column) if column.ndim else 0 for column in columns.values()}
+    if len(lengths) > 1 or 0 in lengths:
+        shapes = ", ".join(f"{name} {column.shape}" for name, column in columns.items())
+        raise ValueError(f"Every part of a batch needs one row for each step. The shapes are: {shapes}.")
+
+
 def as_arrays(batch: Any) -> Any:
     """`Transitions`, or a named tuple that begins like them, as arrays of the types that a loss expects."""
     kind = type(batch) if hasattr(batch, "_fields") else Transitions
     arrays = kind(*map(np.asarray, batch))
-    if len({len(column) if column.ndim else None for column in arrays}) > 1 or not arrays.reward.ndim:
-        shapes = ", ".join(f"{name} {column.shape}" for name, column in arrays._asdict().items())
-        raise ValueError(f"Every part of a batch needs one row for each step. The shapes are: {shapes}.")
+    require_equal_rows(arrays._asdict())
     numbers = {name: getattr(arrays, name).astype(np.float32, copy=False) for name in ("reward", "discount")}
     return arrays._replace(**{name: column.reshape(len(column)) for name, column in numbers.items()})

@@ -14,7 +14,6 @@ from tf2rl_ports.policy.compatibility import fields_of
 from tf2rl_ports.policy.own_rule import OwnRulePolicy
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.policy.probe import agree, nested, sample_parts
-from tf2rl_ports.policy.recurrent import RecurrentPolicy
 from tf2rl_ports.rl.encoders import pack_batch
 
 _SAMPLES = 16
@@ -39,9 +38,7 @@ class Interface:
         self._taken_names = {"state", "actions", "next_state"}
         self.fields = fields_of(policy.spaces.observation)
         self.parts = {path: self.new_spec(path, field.space) for path, field in self.fields.items()}
-        self.state = []
-        if isinstance(policy, RecurrentPolicy):
-            self.state = [tf.TensorSpec([None, policy.state_size], name="state")]
+        self.state = [tf.TensorSpec([None, policy.state_size], name="state")] if policy.state_size else []
 
     def new_spec(self, path: Path, space: Any) -> tf.TensorSpec:
         """Under a name that every format allows. Whatever holds no numbers is text."""
@@ -60,14 +57,12 @@ class Interface:
         policy, packed = self.policy, _packed(nested(parts), self.policy.spaces.observation)
         # As constants: a loaded function does not keep variables alive, and converters need them so.
         with keras.StatelessScope([(each, tf.constant(value)) for each, value in self._weights]):
-            if isinstance(policy, RecurrentPolicy):
-                actions, next_state = policy.best_actions_and_states(packed, *state)
-                return {"actions": actions, "next_state": next_state}
-            return {"actions": policy.best_actions(packed)}
+            _, actions, next_state = policy.step(packed, *state)
+        return {"actions": actions, "next_state": next_state} if state else {"actions": actions}
 
     def check(self, exported: Callable[[dict[str, np.ndarray]], Mapping[str, Any]]) -> None:
         """Refuses an export whose outputs on a batch of random inputs are not those of `policy.act`."""
-        policy: Any = self.policy
+        policy = self.policy
         policy.xla = False
         samples = sample_parts(policy.spaces.observation, _SAMPLES)
         inputs = {
@@ -82,7 +77,7 @@ class Interface:
         for index, sample in enumerate(samples):
             if self.state:
                 policy.state = inputs["state"][index]
-            wanted = {"actions": policy.act(nested(sample)), "next_state": getattr(policy, "state", None)}
+            wanted = {"actions": policy.act(nested(sample)), "next_state": policy.state}
             scale = policy.spaces.action_scaling[1] if policy.spaces.continuous else 1
             for name, batch in outputs.items():
                 if not agree(batch[index], wanted[name], scale if name == "actions" else 1):

@@ -1,42 +1,14 @@
 """Builds the optimizer that a configuration chooses: one of a port's own, or any of Keras's."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tf2rl_ports.config import Part
 from tf2rl_ports.errors import BadInput, did_you_mean
-from tf2rl_ports.quantities import Decay, Positive
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import Adam, KerasOptimizer, Optimizer, as_optimizer
-
-
-def adam(
-    variables: Sequence[tf.Variable],
-    settings: Any,
-    *,
-    beta1: Decay = 0.9,
-    beta2: Decay = 0.999,
-    epsilon: Positive = 1e-8,
-    epsilon_after_correction: bool = False,
-) -> Optimizer:
-    """Kingma and Ba 2015.
-
-    beta1: The decay of the mean gradient.
-    beta2: The decay of the mean square.
-    epsilon: What is added to the root of the mean square.
-    epsilon_after_correction: Adds epsilon after the bias correction, as PyTorch does, and not before it.
-    """
-    return Adam(
-        variables,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        epsilon_after_correction=epsilon_after_correction,
-    )
 
 
 def keras_optimizer(*, name: str = "Adam", options: dict[str, Any] | None = None) -> keras.Optimizer:
@@ -55,7 +27,7 @@ def keras_optimizer(*, name: str = "Adam", options: dict[str, Any] | None = None
 
 
 def build_optimizer(part: Part, model: keras.Layer, *further: Any) -> Optimizer:
-    """A port's own part is called with the trainable variables and `further`.
+    """A port's own part is called with the trainable variables and `further`, which `Adam` does not take.
 
     A part that needs no argument gives a Keras optimizer. That keeps its own learning rate, unless it is
     `keras_optimizer` with no rate among its options.
@@ -63,6 +35,7 @@ def build_optimizer(part: Part, model: keras.Layer, *further: Any) -> Optimizer:
     parameters = inspect.signature(part.function).parameters.values()
     positional = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     needs_variables = any(each.default is each.empty and each.name not in part.bound() for each in positional)
+    further = () if part.function is Adam else further
     built = part(weights.trainable(model), *further) if needs_variables else part()
     if not isinstance(built, keras.Optimizer):
         return as_optimizer(built, model, learning_rate=0.0)

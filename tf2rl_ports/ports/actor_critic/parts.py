@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tf2rl_ports.agents.actor_critic import elementwise
-from tf2rl_ports.rl.optimizers import Optimizer, RMSProp, clip_by_global_norm
-from tf2rl_ports.training.optimizer_parts import adam, keras_optimizer
+from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp, clip_by_global_norm
+from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 
 def pairwise(values: tf.Tensor, returns: tf.Tensor, all_returns: tf.Tensor) -> tf.Tensor:
@@ -35,7 +35,7 @@ def rmsprop(variables: Sequence[tf.Variable], settings: Any) -> Optimizer:
 
 OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "rmsprop": rmsprop,
-    "adam": adam,
+    "adam": Adam,
     "keras_optimizer": keras_optimizer,
 }
 VALUE_LOSSES: dict[str, Callable[..., tf.Tensor]] = {"pairwise": pairwise, "elementwise": elementwise}

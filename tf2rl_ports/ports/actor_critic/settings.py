@@ -13,7 +13,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.actor_critic.frames import PIPELINES
 from tf2rl_ports.ports.actor_critic.layers import Distance
 from tf2rl_ports.ports.actor_critic.models import MODELS
-from tf2rl_ports.ports.actor_critic.parts import CLIPPINGS, OPTIMIZERS, VALUE_LOSSES, adam
+from tf2rl_ports.ports.actor_critic.parts import CLIPPINGS, OPTIMIZERS, VALUE_LOSSES
 from tf2rl_ports.quantities import (
     Count,
     Decay,
@@ -26,6 +26,7 @@ from tf2rl_ports.quantities import (
     WorkerCount,
 )
 from tf2rl_ports.rl.distributions import LIKELIHOODS
+from tf2rl_ports.rl.optimizers import Adam
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 Probability = Annotated[float, Gt(0), Lt(1)]
@@ -165,7 +166,7 @@ class ActorCriticSettings(EnvSettings):
     def unused(self) -> dict[str, str]:
         head, frames = self.model().head, self.env == CATCH or all(self.plays_atari)
         layers = ("conv_filters", "fc_units", "hidden_units", "hidden_activation")
-        rmsprop = self.optimizer.function not in (adam, keras_optimizer)
+        rmsprop = self.optimizer.function not in (Adam, keras_optimizer)
         evaluates = self.eval_episodes or self.stop_at_return is not None
         return (
             super().unused()

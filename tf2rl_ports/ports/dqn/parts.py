@@ -10,7 +10,7 @@ from tf2rl_ports.envs import wrappers
 from tf2rl_ports.quantities import Fault, NonNegative
 from tf2rl_ports.rl import losses
 from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp
-from tf2rl_ports.training.optimizer_parts import adam, keras_optimizer
+from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 Reduction = Literal["mean", "sum"]
 
@@ -81,7 +81,7 @@ LOSSES: dict[str, Callable[..., Loss]] = {
 }
 OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "rmsprop": rmsprop,
-    "adam": adam,
+    "adam": Adam,
     "keras_optimizer": keras_optimizer,
     "tf.train.RMSPropOptimizer": rmsprop,
     "tf.train.AdamOptimizer": positional_adam,

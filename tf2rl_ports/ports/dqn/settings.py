@@ -8,8 +8,9 @@ from pydantic import BeforeValidator
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, used_only
 from tf2rl_ports.loops.settings import ATARI_PIPELINES, OffPolicySettings
-from tf2rl_ports.ports.dqn.parts import LOSSES, OPTIMIZERS, WRAPPERS, adam, positional_adam
+from tf2rl_ports.ports.dqn.parts import LOSSES, OPTIMIZERS, WRAPPERS, positional_adam
 from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, Positive, PositiveCount, Width
+from tf2rl_ports.rl.optimizers import Adam
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 _OriginsCartPole = BeforeValidator(lambda name: "CartPole-v0" if str(name).lower() == "cartpole" else name)
@@ -108,7 +109,7 @@ class DQNSettings(OffPolicySettings):
     def unused(self) -> dict[str, str]:
         optimizer, soft = self.optimizer.function, self.update_hard_or_soft == "soft"
         # An optimizer of the user's is handed these settings, and may read any.
-        constants = optimizer not in (adam, keras_optimizer)
+        constants = optimizer not in (Adam, keras_optimizer)
         built_in = (
             "dueling",
             "network_type",

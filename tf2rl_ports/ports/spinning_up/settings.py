@@ -16,7 +16,8 @@ from tf2rl_ports.quantities import (
     PositiveCount,
     Width,
 )
-from tf2rl_ports.training.optimizer_parts import adam, keras_optimizer
+from tf2rl_ports.rl.optimizers import Adam
+from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class SpinningUpSettings(OffPolicySettings):
     """The widths of the ReLU layers of the actor and of each critic."""
     polyak: Fraction = 0.995
     """The share of its own weights that a target keeps when it moves."""
-    optimizer: Part = choice({"adam": adam, "keras_optimizer": keras_optimizer}, "adam")
+    optimizer: Part = choice({"adam": Adam, "keras_optimizer": keras_optimizer}, "adam")
     """The actor has one of these, and the two critics share another."""
     actor_learning_rate: Positive = 1e-3
     """The actor's learning rate, and that of SAC's temperature."""
