@@ -128,7 +128,7 @@ def test_a_cue_game_is_learnt_and_exported(name, has_convolutions, tmp_path, not
 
 def test_the_replay_keeps_pixels_as_bytes():
     trainer = trainer_of("dqn/cartpole", env_name=odd("ImageAndVector"))
-    observation = trainer.player.observation
+    observation = trainer.loop.player.observation
     assert (observation.dtype, observation.size) == (np.uint8, 40 * 40 * 3 + 2 * 4)
 
 

@@ -10,6 +10,7 @@ from tests.support import record, rows, saved
 from tf2rl_ports import BadInput, Callback, load
 from tf2rl_ports.rl.named_weights import layer_of, named_weights
 from tf2rl_ports.rl.seeds import derived_seed
+from tf2rl_ports.training.saved import find_policy
 
 FIRST_LAYER = {
     **dict.fromkeys(("dqn", "ddpg", "apex"), "dense1"),
@@ -137,6 +138,6 @@ def test_every_port_fine_tunes_with_a_frozen_layer_and_keeps_its_history(port, t
     scores = {}
     for row in rows(run, "evals.csv"):
         scores.setdefault(int(row["agent_steps"]), []).append(float(row["mean_return"]))
-    step, episodes = max(scores, key=lambda step: np.mean(scores[step])), int(row["episodes"])
+    step, episodes = find_policy(run, "best").agent_steps, int(row["episodes"])
     best = tf2rl_ports.evaluate(run, episodes, derived_seed(run.seed, "evaluation", step), checkpoint="best")
     assert (best.agent_steps, best.mean_return) == (step, pytest.approx(np.mean(scores[step])))
