@@ -38,5 +38,5 @@ def test_another_instance_or_another_space_does_not_continue_the_run(tmp_path, m
 
 def test_the_configuration_of_a_run_under_the_first_rules_repeats_it(tmp_path):
     stored = ROOT / "tests/envs/first_rules"
-    run = tf2rl_ports.train(stored / "config.gin", out=tmp_path, steps=3)
+    run = tf2rl_ports.train(stored / "config.gin", out=tmp_path, steps=3, trust=True)
     assert [each.shape for each in saved(run)["weights"]] == [each.shape for each in saved(stored)["weights"]]

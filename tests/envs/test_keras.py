@@ -165,7 +165,7 @@ def test_a_dueling_preset_takes_a_users_network_of_any_precision():
     ("preset", "bindings"),
     [
         (CARTPOLE, ["dqn.normalize_observations = True"]),
-        (CARTPOLE, ["dqn.env = 'Blackjack-v1'"]),
+        (CARTPOLE, ["dqn.env_name = 'Blackjack-v1'"]),
         ("paac/cartpole", ["paac.env = 'Pendulum-v1'", "paac.lstm_units = 3"]),
     ],
 )

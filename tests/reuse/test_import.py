@@ -149,6 +149,6 @@ def test_ddpg_takes_both_networks_and_folds_a_batch_normalisation(normalised, tm
         np.testing.assert_allclose(actor(seen), np.tanh(forward(olds["actor"].weights)), atol=1e-5)
         np.testing.assert_allclose(critic([seen, action]), forward(olds["critic"].weights, action), atol=1e-5)
     if not normalised:
-        variables = named_weights(agent.named_networks())
+        variables = named_weights(agent.holdings.trained_networks())
         assert_same_next_update(olds["actor"], agent.optimizer, variables, 0.01)
         assert_same_next_update(olds["critic"], agent.critic_optimizer, variables, 0.01, "critic/")
