@@ -4,7 +4,6 @@ The rate is an argument of each step, so that a schedule cannot freeze at its tr
 cannot overwrite each other's. Create an optimizer in the same device scope as its variables.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ Steps = list[tuple[tf.Tensor, int]]
 """Each gradient with its variable's position."""
 
 
-class Optimizer(ABC):
+class Optimizer:
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
         self._all = list(map(backing, variables))
         self.variables = list(self._all)
@@ -72,8 +71,8 @@ class Optimizer(ABC):
             if slots and position is not None
         }
 
-    @abstractmethod
-    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None: ...
+    def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None:
+        raise NotImplementedError
 
     def _descend(self, position: int, step: tf.Tensor) -> None:
         variable = self._all[position]
