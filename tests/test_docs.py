@@ -10,7 +10,7 @@ import shlex
 import pytest
 
 import tf2rl_ports
-from tests.support import ROOT
+from tests.support import ROOT, bindings_for
 from tf2rl_ports import agents
 from tf2rl_ports.cli.arguments import one_flag_per_binding
 from tf2rl_ports.cli.main import build_parser, main
@@ -29,10 +29,6 @@ SHARED_PAGES = {
     "td3": "sac_td3",
     "nav_a3c": "navigation",
     "nav_dqn": "navigation",
-}
-SMALL = {
-    "dqn": ["hot_start = 7", "train_freq = 1", "n_step = 1", "num_eval_episodes = 0"],
-    "ppo": ["num_envs = 4", "rollout_steps = 2", "epochs = 1", "minibatches = 1", "eval_episodes = 0"],
 }
 
 
@@ -117,12 +113,11 @@ def test_its_python_uses_public_names_that_exist(page):
                 assert {each.name for each in names} <= set(agents.__all__)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/tensor_envs.md", "docs/evaluation.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/evaluation.md"])
 def test_its_python_runs(name, tmp_path, monkeypatch):
     def short(target, *, bindings=(), steps=None, **options):
-        port = target.partition("/")[0]
-        small = [f"{port}.{each}" for each in (*SMALL[port], "execution = 'eager'", "eval_max_steps = 2")]
-        run = train(target, bindings=[*bindings, *small], steps=8, **options)
+        small = bindings_for("dqn", hot_start=7, train_freq=1, n_step=1, num_eval_episodes=0, execution="eager")
+        run = train(target, bindings=[*bindings, *small, "dqn.eval_max_steps = 2"], steps=8, **options)
         assert run.updates > 0
         return run
 
@@ -136,3 +131,11 @@ def test_its_python_runs(name, tmp_path, monkeypatch):
 def test_the_first_steps_run_as_written(tmp_path):
     with contextlib.chdir(tmp_path):
         assert {main(words) for words in commands(DOCS / "getting_started.md")} == {0}
+
+
+@pytest.mark.slow
+def test_the_guides_tensor_environment_is_learnt(tmp_path):
+    names = {"__name__": "__main__"}
+    with contextlib.chdir(tmp_path):
+        exec("".join(blocks(DOCS / "tensor_envs.md", "python")), names)
+        assert tf2rl_ports.evaluate(names["run"]).mean_return > 0.9
