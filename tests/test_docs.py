@@ -96,11 +96,14 @@ def test_the_bindings_that_fix_an_origins_quirks_are_accepted():
         last_cells = re.findall(r"([^|]*)\|$", (DOCS / f"{page}.md").read_text("utf-8"), re.MULTILINE)
         fixes = re.findall(r"`(?:(\w+)\.)?(\w+) = ([^`]+)`", "\n".join(last_cells))
         assert fixes, page
+        bindings = {port: [] for port in ports}
         for owner, name, value in fixes:
             setting = f"{owner}.{name}" if owner and owner not in PORTS else name
             port = next((port for port in ports if setting in settings_of(port)), None)
             assert port, f"{page}.md: {setting}"
-            read_target(f"{port}/origin", bindings=[f"{owner or port}.{name} = {value}"]).config({})
+            bindings[port].append(f"{owner or port}.{name} = {value}")
+        for port in ports:
+            read_target(f"{port}/origin", bindings=bindings[port]).config({})
 
 
 @EACH
@@ -116,7 +119,9 @@ def test_its_python_uses_public_names_that_exist(page):
 @pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/evaluation.md"])
 def test_its_python_runs(name, tmp_path, monkeypatch):
     def short(target, *, bindings=(), steps=None, **options):
-        small = bindings_for("dqn", hot_start=7, train_freq=1, n_step=1, num_eval_episodes=0, execution="eager")
+        small = bindings_for(
+            "dqn", hot_start=7, train_freq=1, n_step=1, num_eval_episodes=0, execution="eager"
+        )
         run = train(target, bindings=[*bindings, *small, "dqn.eval_max_steps = 2"], steps=8, **options)
         assert run.updates > 0
         return run

@@ -55,7 +55,7 @@ class CommonSettings:
     stall_seconds: Positive = free(600.0)
     """A step that takes longer fails the run, which names the line where it hangs."""
     eval_max_steps: PositiveCount = 27_000
-    """An evaluation game is cut off after this many steps, and counted as such."""
+    """An evaluation episode is cut off after this many steps, and counted as such."""
     eval_video: bool = free(False)
     """Films each evaluation in training into `videos/`."""
     execution: Literal["fast", "plain", "eager"] = free("fast")

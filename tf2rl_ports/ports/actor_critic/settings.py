@@ -142,7 +142,7 @@ class ActorCriticSettings(EnvSettings):
     eval_interval: PositiveCount = 25_000
     """Agent steps between two evaluations."""
     eval_episodes: Count = 10
-    """The games of each evaluation, and of the closing one; 0 turns them off."""
+    """The episodes of each evaluation, and of the closing one; 0 turns them off."""
     render: bool = free(False)
     """Shows the screens of A3C's threads in one window."""
 

@@ -13,7 +13,7 @@ from tf2rl_ports.training.optimizer_parts import keras_optimizer
 def episodic_epsilon(index: int, num_actors: int, games: int, *, rate: NonNegative = 0.05) -> float:
     """The origin's: every actor explores less with each game that it finishes, with no floor.
 
-    rate: Epsilon is 1 / (1 + rate * finished games).
+    rate: Epsilon is 1 / (1 + rate * finished episodes).
     """
     return 1 / (1 + rate * games)
 

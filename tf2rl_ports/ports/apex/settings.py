@@ -79,7 +79,7 @@ class ApexSettings(EnvSettings):
     envs_per_actor: WorkerCount = free(1, shapes_results=True)
     """The environments that each actor plays side by side. Each explores as an actor of its own would."""
     exploration: Annotated[Part, Fault("episodic_epsilon")] = choice(EXPLORATION, "fixed_epsilon")
-    """Gives epsilon from an actor's index, the number of actors, and its finished games."""
+    """Gives epsilon from an actor's index, the number of actors, and its finished episodes."""
     sender: Annotated[Part, Fault("resample")] = choice(SENDERS, "send_once")
     """Whether an actor sends each transition once, or resamples a ring after every step."""
     trajectory: Width = 50
@@ -147,7 +147,7 @@ class ApexSettings(EnvSettings):
     eval_interval: PositiveCount | None = 20_000
     """Agent steps between evaluations."""
     num_eval_episodes: Count = 10
-    """The games of each environment in an evaluation. One also closes the run."""
+    """The episodes of each environment in an evaluation. One also closes the run."""
     eval_epsilon: Fraction = 0.0
     """The chance of a random action in evaluation."""
 
