@@ -8,6 +8,7 @@ import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.environments import registered
 from tests.support import assert_same_run, bindings_for, record, saved, tags, trainer_of
+from tf2rl_ports.agents import PPO
 from tf2rl_ports.cli.main import main
 
 
@@ -75,3 +76,22 @@ def test_only_the_origin_gives_every_dimension_the_first_ones_bound(target, low,
     env = registered(action_space=Box(np.float32([0, -1]), np.float32([3, 7])))
     spaces = trainer_of(target, tiny(target), env_name=env).agent.spaces
     np.testing.assert_allclose([spaces.to_env(np.full(2, side)) for side in (-1, 1)], [low, high])
+
+
+def test_an_agent_that_remembers_an_episode_is_reset_and_needs_one_environment(tmp_path):
+    class Remembering(PPO):
+        resets = 0
+
+        def reset(self):
+            Remembering.resets += 1
+
+    def train_on(count):
+        bindings = [*tiny("ppo"), *bindings_for("ppo", num_envs=count, minibatches=1, eval_episodes=0)]
+        tf2rl_ports.train(
+            "ppo", agent=Remembering, env=registered(), out=tmp_path, steps=20, bindings=bindings
+        )
+
+    with pytest.raises(tf2rl_ports.BadInput, match="--workers 1"):
+        train_on(2)
+    train_on(1)
+    assert Remembering.resets == 4

@@ -10,6 +10,7 @@ import numpy as np
 from tf2rl_ports.agents.on_policy import OnPolicyAgent
 from tf2rl_ports.envs.player import Vector
 from tf2rl_ports.envs.rewards import RewardNormalizer
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.own_rule import own_action
 from tf2rl_ports.rl.returns import lambda_returns
 from tf2rl_ports.rl.rollouts import Rollout
@@ -52,6 +53,11 @@ class Collector:
         self._worker, self._counting = worker, counting or contextlib.nullcontext()
         self._observations = environments.observations()
         self.memory = self._first_memory = np.zeros((len(self._observations), agent.memory.size), np.float32)
+        if len(self.memory) > 1 and agent.overrides("reset"):
+            raise BadInput(
+                f"{type(agent).__name__} has a `reset`, so it remembers one episode, and here it would play "
+                f"{len(self.memory)} at once. Train with --workers 1."
+            )
         self.steps: list[tuple[Any, ...]] = []
         """Those of the rollout under way. Between two rollouts there are some only if a signal cut one short."""
         self._bootstraps: list[tuple[Sequence[int], int, np.ndarray]] = []
@@ -66,9 +72,9 @@ class Collector:
             self._first_memory = self.memory
         earlier, is_whole = len(self.steps), False
         while not (is_whole or run.stop_signal):
-            ends_rollout = self._step(run)[0] and self._worker is not None
-            is_whole = ends_rollout or len(self.steps) == self.length
-            if ends_rollout:
+            ended_alone = self._step(run)[0] and len(self.memory) == 1
+            is_whole = (ended_alone and self._worker is not None) or len(self.steps) == self.length
+            if ended_alone:
                 self.agent.reset()
         if self.rule.normalizer and (played := self.steps[earlier:]):
             *_, rewards, ended, _ = zip(*played, strict=True)

@@ -171,7 +171,7 @@ class OnPolicyPort(GymPort[S]):
             and settings.execution == "fast"
             and len(agent.devices) == 1
         ):
-            if agent.overrides("act", "choose", "explore", "forward"):
+            if agent.overrides("act", "choose", "explore", "forward", "reset"):
                 logger.info(
                     "%s acts in Python, so it steps this environment one call at a time.",
                     type(agent).__name__,

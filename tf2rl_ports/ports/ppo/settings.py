@@ -14,6 +14,10 @@ class PPOSettings(OnPolicySettings):
     epochs: Width = 10
     minibatches: Width = 8
     normalize_rewards: bool = True
+    # With the paper's shorter horizon, a lander learns to hover.
+    gamma: Fraction = 0.997
+    gae_lambda: Fraction = 0.97
+    learning_rate: Positive = 5e-4
 
     normalize_at: Literal["update", "step"] = "update"
     """When the statistics of `normalize_observations` move: in updates, or at each step as in the origin."""
