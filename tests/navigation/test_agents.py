@@ -8,11 +8,11 @@ import tensorflow as tf
 
 import tf2rl_ports
 from tests.navigation.scenes import SMALL_ROOM
-from tests.support import assert_same_run, bindings_for, record, saved, tags, trainer_of
+from tests.support import bindings_for, record, rows, saved, tags, trainer_of
 from tf2rl_ports.agents import NavA3C, NavDQN
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.env import NavigationEnv
-from tf2rl_ports.ports.navigation.fast.agents import FastAgent
+from tf2rl_ports.ports.navigation.factored import Factored
 from tf2rl_ports.ports.navigation.networks import Network
 from tf2rl_ports.rl.named_weights import layer_of, named_weights
 from tf2rl_ports.rl.optimizers import KerasOptimizer
@@ -29,11 +29,15 @@ def two_scenes(tmp_path_factory):
 
 def after_cycles(preset, devices=1, **values):
     """The change of each weight, and each update's metrics."""
-    trainer = trainer_of(preset, devices=devices, **values)
-    assert isinstance(trainer.workers[0].agent, FastAgent) == (values["execution"] == "fast")
-    before = weights_in(trainer.agent.model)
-    metrics = [each for worker in list(trainer.workers) * 4 for each in worker.cycle(0).metrics]
-    return {name: new - before[name] for name, new in weights_in(trainer.agent.model).items()}, metrics
+    loop = trainer_of(preset, devices=devices, **values).loop
+    assert isinstance(loop.workers[0].update.__self__, Factored) == (values["execution"] == "fast")
+    before, metrics = weights_in(loop.agent.model), []
+    for worker in list(loop.workers) * 4:
+        cycle = worker.cycle(0)
+        metrics += cycle.metrics
+        if cycle.episode_is_over:
+            worker.player.reset()
+    return {name: new - before[name] for name, new in weights_in(loop.agent.model).items()}, metrics
 
 
 def weights_in(model):
@@ -41,24 +45,25 @@ def weights_in(model):
 
 
 @pytest.mark.parametrize(
-    ("preset", "values", "other", "devices"),
+    ("preset", "values", "devices"),
     [
-        ("nav_a3c/rooms_corrected", {"clip_norm": 0.3, "frozen_layers": ["fusion", "value_1"]}, "plain", 2),
+        ("nav_a3c/rooms_corrected", {"clip_norm": 0.3, "frozen_layers": ["fusion", "value_1"]}, 1),
+        pytest.param("nav_a3c/rooms", {}, 2, marks=pytest.mark.extended),
         pytest.param(
-            *("nav_dqn/rooms_corrected", {"batch_size": 16, "target_sync_period": 6}, "plain", 1),
+            *("nav_dqn/rooms_corrected", {"batch_size": 16, "target_sync_period": 6, "clip_norm": 0.3}, 2),
             marks=pytest.mark.extended,
         ),
         pytest.param(
-            *("nav_dqn/rooms", {"batch_size": 2, "memory_size": 5, "target_sync_period": 7}, "eager", 1),
+            *("nav_dqn/rooms", {"batch_size": 2, "memory_size": 5, "target_sync_period": 7}, 1),
             marks=pytest.mark.extended,
         ),
     ],
 )
-def test_fast_equals_plain(preset, values, other, devices, two_scenes):
+def test_fast_equals_plain(preset, values, devices, two_scenes):
     """Over short and whole rollouts, collisions, two heads, clipping, frozen layers and syncs."""
     values = {**two_scenes, **values, "lr_low": 2e-3, "lr_high": 2e-3}
-    fast, fast_metrics = after_cycles(preset, execution="fast", **values)
-    plain, plain_metrics = after_cycles(preset, devices, execution=other, **values)
+    fast, fast_metrics = after_cycles(preset, devices, execution="fast", **values)
+    plain, plain_metrics = after_cycles(preset, execution="eager", **values)
     for name, change in plain.items():
         assert change.any() == (layer_of(name) not in values.get("frozen_layers", ()))
         assert np.linalg.norm(fast[name] - change) <= 2e-3 * np.linalg.norm(change)
@@ -77,86 +82,72 @@ def test_a_warm_start_deals_heads_by_scene_name_and_trains_only_the_new_head(two
 
     old = train("old", seed=1)
     tasks, frozen = {"room_1x2_seed0": [1], "room_2x2_seed1": [3]}, ["siamese", "fusion", "*_1"]
-    new = train("new", tasks=tasks, init_from=str(tmp_path / "old"), frozen_layers=frozen, execution="fast")
+    new = train("new", tasks=tasks, init_from=str(tmp_path / "old"), frozen_layers=frozen)
     assert record(tmp_path / "new")["started_from"]["fresh"] == ["hidden_0", "q_0"]
     for name, weight in new.items():
         assert "_0" in name or (weight == old[name.replace("_1", "_0")]).all()
-    of_new_scene, _ = saved(tmp_path / "new", "state")["workers"]
-    assert (of_new_scene["target_network"][0] == old["siamese/kernel"]).all()
-    assert (of_new_scene["target_network"][-1] != new["q_0/bias"]).any()
+    target = saved(tmp_path / "new", "state")["loop"]["workers"][0]["agent"]["added"]["target"]
+    assert (target[0] == old["siamese/kernel"]).all() and (target[-1] != new["q_0/bias"]).any()
 
 
-def test_a_plain_worker_keeps_its_weights_until_its_next_cycle(two_scenes):
-    trainer = trainer_of("nav_a3c/rooms_corrected", execution="eager", **two_scenes)
-    one, other = trainer.workers
-    with one.synchronized():
-        before = one.agent.model.fusion.kernel.numpy()
-        other.cycle(0)
-        assert (one.agent.model.fusion.kernel.numpy() == before).all()
-    with one.synchronized():
-        after = one.agent.model.fusion.kernel.numpy()
-    assert (after == trainer.agent.model.fusion.kernel.numpy()).all() and (after != before).any()
+@pytest.mark.parametrize("execution", ["eager", pytest.param("fast", marks=pytest.mark.extended)])
+def test_a_worker_keeps_its_weights_until_its_next_cycle(execution, two_scenes):
+    one, other = trainer_of("nav_a3c/rooms_corrected", execution=execution, **two_scenes).loop.workers
+    one.agent.synchronize()
+    before = [weight.numpy() for weight in one.agent.private_weights]
+    logits = one.agent.outputs(one.player.observation)
+    other.cycle(0)
+    np.testing.assert_equal([weight.numpy() for weight in one.agent.private_weights], before)
+    assert (one.agent.outputs(one.player.observation) == logits).all()
+    one.agent.synchronize()
+    assert (one.agent.outputs(one.player.observation) != logits).any()
 
 
 class Tempered(NavA3C):
-    """Has a penalty, a learnt variable, a Keras optimizer, a metric and a random stream of its own."""
+    """Has a penalty, a learnt variable, a Keras optimizer, a metric, a list and an action rule of its own."""
 
     def __init__(self, model, optimizer, **options):
         model.fusion.kernel.regularizer = keras.regularizers.L2(10.0)
-        self.offset = keras.Variable(0.0)
-        adam = keras.optimizers.Adam()
-        adam.build([*model.trainable_variables, self.offset])
+        self.offset, self.actions = keras.Variable(0.0), []
         super().__init__(model, optimizer, **options)
-        self.optimizer = KerasOptimizer(adam, [*model.trainable_variables, self.offset], follows_rate=True)
+        variables = [*model.trainable_variables, self.offset]
+        self.optimizer = KerasOptimizer(keras.optimizers.Adam(), variables, follows_rate=True)
 
     def loss(self, batch):
         losses, metrics = super().loss(batch)
         return losses + tf.square(self.offset - 1), {**metrics, "mine/offset": tf.identity(self.offset)}
 
     def act(self, observation, rng=None):
-        return int(self.rng.integers(2)) + 1
+        self.actions.append(int(self.rng.integers(2)) + 1)
+        return self.actions[-1]
 
 
-@pytest.mark.extended
-def test_a_subclass_trains_the_global_weights_and_resumes_bit_for_bit(tmp_path):
+def test_what_a_subclass_trains_is_shared_and_its_other_attributes_are_each_workers(two_scenes, tmp_path):
     class Noting(tf2rl_ports.Callback):
-        lengths, evaluations = [], []
-
-        def on_episode(self, run, episode):
-            self.lengths.append(episode.length)
-
         def on_evaluation(self, run, evaluation):
-            self.evaluations.append((type(run.agent), evaluation.max_steps))
+            self.walks = evaluation.walks
 
-    def train(name, steps, **options):
-        values = {**ONE_SCENE, "eval_episodes": 1, "eval_max_steps": 3, "lr_low": 0.01, "lr_high": 0.01}
-        bindings = bindings_for("nav_a3c", **values)
-        options |= {"out": tmp_path / name, "steps": steps, "bindings": bindings, "agent": Tempered}
-        return tf2rl_ports.train("nav_a3c/rooms_corrected", **options)
+    values = {**two_scenes, "eval_episodes": 1, "eval_max_steps": 5, "lr_low": 0.01, "lr_high": 0.01}
+    bindings, noting = bindings_for("nav_a3c", **values, execution="plain"), Noting()
+    options = {"out": tmp_path, "steps": 70, "bindings": bindings, "agent": Tempered, "callbacks": [noting]}
+    run = tf2rl_ports.train("nav_a3c/rooms_corrected", **options)
+    assert tags(run)["mine/offset"][-1][1] > 0.05
+    fresh = tf2rl_ports.make_agent("nav_a3c/rooms_corrected", bindings=bindings).model
+    assert np.abs(saved(run)["weights"][2]).mean() < 0.5 * np.abs(fresh.fusion.kernel).mean()
 
-    train("whole", 70, callbacks=[Noting()])
-    assert (sum(Noting.lengths), Noting.evaluations) == (
-        record(tmp_path / "whole")["agent_steps"],
-        [(Tempered, 3)],
-    )
-    assert tags(tmp_path / "whole")["mine/offset"][-1][1] > 0.05
-    fresh = tf2rl_ports.make_agent("nav_a3c/rooms_corrected", bindings=bindings_for("nav_a3c", **ONE_SCENE))
-    assert (
-        np.abs(saved(tmp_path / "whole")["weights"][2]).mean()
-        < 0.5 * np.abs(fresh.model.fusion.kernel).mean()
-    )
-    train("halves", 30)
-    train("halves", 70)
-    for name in ("whole", "halves"):  # the first half's closing evaluation is no part of the whole
-        (tmp_path / name / "evals.csv").write_text("")
-    assert_same_run(tmp_path / "whole", tmp_path / "halves")
+    workers = saved(run, "state")["loop"]["workers"]
+    one, other = (each["agent"]["attributes"]["actions"]["items"] for each in workers)
+    assert len(one) + len(other) == run.agent_steps and one[:20] != other[:20]
+    # It only turns, so it stays in one cell, whose four states are numbered in a row.
+    assert len(rows(run, "evals.csv")) == 2
+    assert all(len({state // 4 for state in walk.states}) == 1 for walk in noting.walks)
 
 
 @pytest.mark.extended
 def test_threads_share_a_keras_optimizer_from_gin(tmp_path):
     bindings = [*bindings_for("nav_dqn", **ONE_SCENE, batch_size=2), "nav_dqn.optimizer = @keras_optimizer"]
     run = tf2rl_ports.train("nav_dqn/rooms", out=tmp_path, steps=40, workers=2, bindings=bindings)
-    iterations, learning_rate, *_ = saved(tmp_path, "state")["optimizer"]
+    iterations, learning_rate, *_ = saved(tmp_path, "state")["agent"]["training_variables"]
     assert (iterations, learning_rate) == (run.updates, pytest.approx(7e-4, rel=0.01))
     assert {"loss", "td_loss", "td_target", "q"} < set(tags(tmp_path))
 

@@ -6,18 +6,20 @@ import pytest
 from tests.navigation.scenes import SMALL_ROOM
 from tests.support import settings_of
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.policy import SampleProbabilities
 from tf2rl_ports.ports.navigation.evaluation import NavigationEvaluation, Walk, evaluate_tasks
 from tf2rl_ports.ports.navigation.scenes.graph import successors
 from tf2rl_ports.ports.navigation.scenes.scene import read_scene
 from tf2rl_ports.ports.navigation.tasks import Task
+from tf2rl_ports.rl.exploration import sample_categorical
 
 SCENE = read_scene(SMALL_ROOM)
 
 
 def evaluated(outputs_for, episodes, seed=0, **values):
     values = {"scene_dir": str(SMALL_ROOM.parent), "tasks": {"small_room": [13, 46]}, **values}
-    policy = SimpleNamespace(outputs_for=outputs_for, rule=SampleProbabilities())
+    policy = SimpleNamespace(
+        outputs_for=outputs_for, rule=SimpleNamespace(draw=sample_categorical), agent=None, reset=lambda: None
+    )
     return evaluate_tasks(
         settings_of("nav_a3c/origin", **values), policy, episodes, seed, lambda env: None, False
     )

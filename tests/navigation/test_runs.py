@@ -4,26 +4,36 @@ import signal
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 import tf2rl_ports
+from tests.all_ports.tiny import tiny
 from tests.navigation.scenes import SMALL_ROOM, small_room_with, with_entry
-from tests.support import assert_same_run, bindings_for, record, rows, saved, settings_of, tags, trainer_of
+from tests.support import (
+    ROOT,
+    assert_same_run,
+    bindings_for,
+    record,
+    rows,
+    saved,
+    settings_of,
+    tags,
+    trainer_of,
+)
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.a3c.loop import A3CWorker
-from tf2rl_ports.ports.navigation.networks import variables_of
 from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env
 from tf2rl_ports.rl.weights import values_of
 
 TINY = {"trunk_width": 8, "head_width": 8, "longest_episode": 12, "eval_max_steps": 6, "eval_episodes": 0}
+TINY["execution"] = "plain"
 ONE_TASK = {**TINY, "scene_dir": str(SMALL_ROOM.parent), "tasks": {"small_room": [13]}, "threads": 1}
 
 
-def train(preset, out, steps, devices=1, **values):
+def train(preset, out, steps, **values):
     bindings = bindings_for(preset.partition("/")[0], **values)
-    return tf2rl_ports.train(preset, out=out, steps=steps, devices=devices, bindings=bindings)
+    return tf2rl_ports.train(preset, out=out, steps=steps, bindings=bindings)
 
 
 @pytest.fixture(scope="module")
@@ -93,32 +103,23 @@ def test_heads_follow_the_names_of_scenes_and_an_untrained_scene_is_refused(two_
     assert not (two_scenes.parent / "data" / "room_4x1_seed0.h5").exists()
 
 
-def test_an_exported_policy_picks_the_same_actions(two_scenes, tmp_path):
-    policy, rng = tf2rl_ports.load(two_scenes), np.random.default_rng(0)
-    batch = {name: rng.normal(0, 30, (16, 2048, 4)).astype(np.float32) for name in ("history", "target")}
-    batch["scene"] = np.arange(16) % 2
-    actions = [policy.act({name: part[row] for name, part in batch.items()}) for row in range(16)]
-    exported = tf.saved_model.load(str(tf2rl_ports.export(two_scenes, tmp_path / "model")))
-    assert exported.act(batch).numpy().tolist() == actions
-    assert len(set(actions)) > 1
-
-
-@pytest.mark.parametrize("preset", ["nav_a3c/rooms_corrected", "nav_dqn/rooms_corrected"])
-def test_one_thread_plays_all_goals_and_resumes_bit_for_bit_even_on_another_device(
-    preset, tmp_path, monkeypatch
-):
-    values = {**ONE_TASK, "target_sync_period": 20, "memory_size": 30} if "dqn" in preset else ONE_TASK
-    values = {**values, "tasks": {"small_room": [13, 46, 20]}, "rollout_length": 5}
-    train(preset, tmp_path / "whole", 120, **values)
-    train(preset, tmp_path / "halves", 53, **values)
-    monkeypatch.setattr("tf2rl_ports.compute.devices.Devices.of_worker", lambda self, index: self.names[-1])
-    train(preset, tmp_path / "halves", 120, devices=2, **values)
+def test_one_thread_plays_all_goals_and_resumes_bit_for_bit_but_only_in_the_same_scene(tmp_path):
+    values = {**ONE_TASK, "tasks": {"small_room": [13, 46, 20]}, "target_sync_period": 20, "memory_size": 30}
+    values |= {"rollout_length": 5, "batch_size": 4}
+    for name, steps in (("whole", 120), ("halves", 53), ("halves", 120)):
+        train("nav_dqn/rooms_corrected", tmp_path / name, steps, **values)
     assert_same_run(tmp_path / "whole", tmp_path / "halves")
     played = {(row["worker"], row["task"]) for row in rows(tmp_path / "whole")}
     assert played == {("0", "small_room-13"), ("1", "small_room-46"), ("2", "small_room-20")}
 
+    values["scene_dir"] = str(
+        small_room_with(tmp_path / "small_room.h5", graph=with_entry((0, 0), -1)).parent
+    )
+    with pytest.raises(BadInput, match="not the one that this run was trained on"):
+        train("nav_dqn/rooms_corrected", tmp_path / "whole", 150, **values)
 
-def test_a_signal_saves_every_thread_and_the_run_continues(tmp_path, monkeypatch):
+
+def test_a_signal_saves_every_cycle_that_was_played(tmp_path, monkeypatch):
     cycle, cycles, numbers = A3CWorker.cycle, [], itertools.count(1)
 
     def interrupting(*arguments):
@@ -128,24 +129,28 @@ def test_a_signal_saves_every_thread_and_the_run_continues(tmp_path, monkeypatch
         return played
 
     monkeypatch.setattr(A3CWorker, "cycle", interrupting)
-    values, run = {**ONE_TASK, "threads": 3}, tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
-        train("nav_a3c/rooms", run, None, **values)
-    assert record(run)["status"] == "interrupted"
-    assert record(run)["saved_steps"] == sum(each.agent_steps for each in cycles)
-    assert len(saved(run, "state")["workers"]) == 3
+        train("nav_a3c/rooms", tmp_path, None, **{**ONE_TASK, "threads": 3})
+    assert (record(tmp_path)["status"], record(tmp_path)["updates"]) == ("interrupted", len(cycles))
+    assert record(tmp_path)["saved_steps"] == sum(each.steps for each in cycles)
 
-    other = small_room_with(tmp_path / "small_room.h5", graph=with_entry((0, 0), -1)).parent
-    with pytest.raises(BadInput, match="not the one that this run was trained on"):
-        train("nav_a3c/rooms", run, None, **{**values, "scene_dir": str(other)})
-    train("nav_a3c/rooms", run, record(run)["agent_steps"] + 30, **values)
-    assert (record(run)["status"], record(run)["updates"]) == ("finished", len(cycles))
+
+def test_an_earlier_release_hands_each_worker_its_target_network_and_memory():
+    stored = ROOT / "tests" / "all_ports" / "release_0_2" / "nav_dqn"
+    old, trainer = saved(stored, "state"), trainer_of("nav_dqn/rooms_corrected", tiny("nav_dqn"))
+    added = {"updates": 7, "generators": {"rng": np.random.default_rng(5).bit_generator.state}}
+    trainer.restore({**old, "agents": [added] * 3})  # As for a subclass.
+    np.testing.assert_equal(values_of(trainer.agent.optimizer.slots), old["optimizer"])
+    for worker, then in zip(trainer.loop.workers, old["workers"], strict=True):
+        np.testing.assert_equal(worker.agent.target.get_weights(), then["target_network"])
+        np.testing.assert_equal(worker.memory.state(), then["memory"])
+        assert worker.agent.rng.random() == np.random.default_rng(5).random()
 
 
 def test_the_corrected_dqn_syncs_everything_and_follows_the_global_model_across_devices():
     values = {**ONE_TASK, "threads": 2, "target_sync_period": 7, "batch_size": 4, "rollout_length": 5}
-    loop = trainer_of("nav_dqn/rooms_corrected", devices=2, **values)
-    worker, online = loop.workers[1], variables_of(loop.agent.model.layers_of(0))
+    loop = trainer_of("nav_dqn/rooms_corrected", devices=2, **values).loop
+    worker, online = loop.workers[1], loop.agent.model.variables
     assert worker.agent.target.variables[0].value.device.endswith(":1")
 
     def target_is(weights):
@@ -161,10 +166,6 @@ def test_the_corrected_dqn_syncs_everything_and_follows_the_global_model_across_
     assert all(target_is(before_sync))
     assert not any(target_is(start)) and not any(target_is(values_of(online)))
     assert len(worker.memory) == 10
-
-    online[-1].assign(online[-1] * np.nan)
-    with pytest.raises(RunFailure, match="diverged"):
-        loop.workers[0].cycle(0)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support import settings_of
 from tf2rl_ports.agents.nav_a3c import NavA3C
 from tf2rl_ports.agents.nav_dqn import NavDQN
 from tf2rl_ports.compute.devices import Devices
-from tf2rl_ports.ports.navigation.fast.agents import FastAgent
+from tf2rl_ports.ports.navigation.factored import Factored
 from tf2rl_ports.ports.navigation.port import NavA3CPort, NavDQNPort
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
 from tf2rl_ports.ports.navigation.tasks import Task, load_tasks, make_task_env
@@ -84,14 +84,14 @@ def network_settings(port, case, execution, prefix, *others):
     )
 
 
-def trainer_on(port, settings, script, scenes, env=None, learning_rate=0.0):
+def loop_on(port, settings, script, scenes, env=None, learning_rate=0.0):
     """With a worker in each of `scenes`, all of whom play the script."""
     tasks = [Task(scene, script.scene(), settings.head_of(scene), 0) for scene in scenes]
-    trainer = port.trainer_on(settings, tasks, [env or script] * len(tasks), Devices())
-    for worker in trainer.workers:
-        assert isinstance(worker.agent, FastAgent) == (settings.execution == "fast")
+    loop = port.loop_on(settings, tasks, [env or script] * len(tasks), Devices())
+    for worker in loop.workers:
+        assert isinstance(worker.update.__self__, Factored) == (settings.execution == "fast")
         worker.agent.learning_rate = learning_rate
-    return trainer
+    return loop
 
 
 def outputs_by_scene(network, scenes, inputs):
@@ -107,9 +107,9 @@ def as_acted(worker, script, ask):
     """What a worker's agent makes of each state, as the player passes through them."""
     script.ends, script.steps, answers = [False] * len(script.rewards), 0, []
     worker.player.restart(0)
-    with worker.synchronized():
-        answers.append(ask(worker.player.observation))
-        answers += [ask(worker.player.step(0)[0]) for _ in script.states[1:]]
+    worker.agent.synchronize()
+    answers.append(ask(worker.player.observation))
+    answers += [ask(worker.player.step(0)[0]) for _ in script.states[1:]]
     return answers
 
 
@@ -127,20 +127,21 @@ def test_a3c_update(case, execution):
     inputs, scenes = case.inputs, case.settings["thread_scenes"]
     settings = network_settings("nav_a3c", case, execution, "", "thread_scenes")
     script = Script(inputs["rewards"], [], inputs["states"], inputs["target"])
-    trainer = trainer_on(NavA3CPort(), settings, script, scenes, learning_rate=case.settings["learning_rate"])
-    variables = named(trainer.agent.model, settings.scenes)
+    loop = loop_on(NavA3CPort(), settings, script, scenes, learning_rate=case.settings["learning_rate"])
+    variables = named(loop.agent.model, settings.scenes)
     case.assign(variables)
     actual = {"returns": [], "advantages": [], "loss": []}
-    for scene, (logits, values) in outputs_by_scene(trainer.agent.model, settings.scenes, inputs).items():
+    for scene, (logits, values) in outputs_by_scene(loop.agent.model, settings.scenes, inputs).items():
         actual[f"policy/{scene}"] = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
         actual[f"value/{scene}"] = values[:, 0]
     # The scenes that are played are scored by the acting path instead.
-    for scene, worker in zip(scenes, trainer.workers, strict=True):
-        answers = as_acted(worker, script, worker.agent.policy_and_value)
-        actual[f"policy/{scene}"], actual[f"value/{scene}"] = zip(*answers, strict=True)
+    for scene, worker in zip(scenes, loop.workers, strict=True):
+        answers = as_acted(worker, script, worker.agent.logits_and_value)
+        logits, actual[f"value/{scene}"] = zip(*answers, strict=True)
+        actual[f"policy/{scene}"] = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
 
     for thread in inputs["thread"][: case.updates]:
-        worker = trainer.workers[thread]
+        worker = loop.workers[thread]
         rewind(worker, script, inputs["actions"], inputs["ends_episode"])
         (metrics,) = worker.cycle(0).metrics
         actual["loss"].append(metrics["loss"])
@@ -160,8 +161,8 @@ def test_a3c_returns(case, execution):
     states[:, 0, 0] = case.inputs["values"]
     script = Script(rewards, [], states, states[0])
     env = gym.wrappers.TimeLimit(script, settings.longest_episode)
-    trainer = trainer_on(NavA3CPort(), settings, script, ["script"], env)
-    siamese, fusion, hidden, _, value = trainer.agent.model.layers_of(0)
+    loop = loop_on(NavA3CPort(), settings, script, ["script"], env)
+    siamese, fusion, hidden, _, value = loop.agent.model.layers_of(0)
     # One unit carries the positive part through the ReLUs, and the other the negative.
     for layer, corner in (
         (siamese, [[1], [-1]]),
@@ -172,7 +173,7 @@ def test_a3c_returns(case, execution):
         kernel, bias = map(np.zeros_like, layer.get_weights())
         kernel[:, : len(corner[0])] = corner
         layer.set_weights([kernel, bias])
-    (worker,) = trainer.workers
+    (worker,) = loop.workers
     for name in ("bootstrapped", "goal", "capped"):
         rewind(worker, script, [0] * len(rewards), name == "goal")
         env._elapsed_steps = steps_before * (name == "capped")
@@ -230,22 +231,20 @@ def test_dqn_update(case, execution):
     inputs, scene = case.inputs, case.settings["thread_scene"]
     settings = network_settings("nav_dqn", case, execution, "online/", "thread_scene", "thread_steps_before")
     script = Script(inputs["rewards"], [], inputs["states"], inputs["target"])
-    trainer = trainer_on(
-        NavDQNPort(), settings, script, [scene], learning_rate=case.settings["learning_rate"]
-    )
-    (worker,), online = trainer.workers, trainer.agent.model
+    loop = loop_on(NavDQNPort(), settings, script, [scene], learning_rate=case.settings["learning_rate"])
+    (worker,), online = loop.workers, loop.agent.model
     agent, worker.steps = worker.agent, case.settings["thread_steps_before"]
     variables = named(online, settings.scenes, "online/") | named(agent.target, [scene], "target/")
     case.assign(variables)
     actual = {
         f"q/online/{name}": q for name, (q,) in outputs_by_scene(online, settings.scenes, inputs).items()
     }
-    actual[f"q/online/{scene}"] = as_acted(worker, script, agent.q_values)
+    actual[f"q/online/{scene}"] = as_acted(worker, script, agent.outputs)
     (actual[f"q/target/{scene}"],) = outputs_by_scene(agent.target, [scene], inputs)[scene]
 
     actual |= {"sampled_step": [], "td_target": [], "loss": []}
-    batches, update = [], agent.update
-    agent.update = lambda batch: (batches.append(batch), update(batch))[1]
+    batches, update = [], worker.update
+    worker.update = lambda batch: (batches.append(batch), update(batch))[1]
     for number in range(case.updates):
         rewind(worker, script, inputs["actions"], inputs["ends_episode"][number])
         worker.choose_slots = lambda number=number: inputs["sampled_slots"][number]
@@ -272,13 +271,14 @@ def test_dqn_sync(case, execution):
     states = np.zeros((1, 2048, 1), np.float32)
     script = Episodes(np.zeros(case.inputs["steps_to_goal"].sum()), [], states, states[0])
     env = gym.wrappers.TimeLimit(script, settings.longest_episode)
-    (worker,) = trainer_on(NavDQNPort(), settings, script, ["script"], env).workers
+    (worker,) = loop_on(NavDQNPort(), settings, script, ["script"], env).workers
     worker.agent.sync_target = lambda: sync_steps.append(script.steps)
     # What is learnt has no bearing on when to sync, and would take thousands of calls.
-    worker.agent.update = lambda batch: {}
+    worker.update = lambda batch: {}
     worker.agent.choose = lambda *_: 0
     lengths, cycles = [], 0
     while len(lengths) < len(case.inputs["steps_to_goal"]):
-        lengths += [episode.length for episode in worker.cycle(0).episodes]
+        if worker.cycle(0).episode_is_over:
+            lengths += [episode.length for episode in worker.player.reset()]
         cycles += 1
     case.check({"episode_lengths": lengths, "cycles": cycles, "sync_steps": sync_steps})

@@ -265,7 +265,7 @@ class Agent(metaclass=_NotesHoldings):
     def synchronize(self) -> None:
         """Gives this thread a copy of the shared weights."""
         self.holdings.follow_shared()
-        self.private_weights = self.execute(self.shared.holdings.read_model, xla=False, as_tensors=True)
+        self.private_weights = self.execute(self.holdings.read_model, xla=False, as_tensors=True)
 
     @contextlib.contextmanager
     def own_weights(self) -> Iterator[None]:
@@ -329,7 +329,8 @@ class Agent(metaclass=_NotesHoldings):
         return tf.nest.map_structure(lambda output: output[0], outputs)
 
     def _sync_target(self) -> None:
-        self.devices.fused(self.move_targets)()
+        with self.own_weights():
+            self.devices.fused(self.move_targets)()
 
 
 def stacked_means(metrics: Metrics) -> tuple[tuple[str, ...], tf.Tensor]:

@@ -1,4 +1,4 @@
-"""The target-driven actor-critic of Zhu et al. (2017): its loss, and how it acts."""
+"""The target-driven actor-critic of Zhu et al. (2017)."""
 
 from typing import Any, NamedTuple
 
@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.agents.base import Agent, Metrics
-from tf2rl_ports.agents.nav_observations import Observation, as_arrays, as_batch
-from tf2rl_ports.rl.distributions import floored_softmax
-from tf2rl_ports.rl.exploration import sample_categorical
+from tf2rl_ports.agents.nav_observations import Observation, as_arrays
+from tf2rl_ports.rl.distributions import Softmax, floored_softmax
 from tf2rl_ports.rl.losses import policy_gradient
 from tf2rl_ports.rl.optimizers import Optimizer
 
@@ -26,31 +25,7 @@ class Rollout(NamedTuple):
 class NavA3C(Agent):
     """`model` maps a dict of `history`, `target` and `scene` to the policy's logits [B, 4] and values [B, 1]."""
 
-    rows_vary = True
-
-    def loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
-        """`-log p(a) * (R - V) - beta * entropy + (R - V)^2 / 4`"""
-        logits, values = self.model(batch.observation, training=True)
-        advantages = batch.returns - values[:, 0]
-        log_probabilities, entropies = floored_softmax(logits, batch.action)
-        policy_losses = policy_gradient(log_probabilities, advantages, entropies, self.entropy_beta)
-        value_losses = 0.25 * tf.square(advantages)
-        return policy_losses + value_losses, {
-            "policy_loss": policy_losses,
-            "value_loss": value_losses,
-            "entropy": entropies,
-            "return": batch.returns,
-            "advantage": advantages,
-        }
-
-    def choose(self, observation: Observation, rng: np.random.Generator | None) -> int:
-        policy, self.latest_value = self.policy_and_value(observation)
-        return int(policy.argmax() if rng is None else sample_categorical(policy, rng))
-
-    def policy_and_value(self, observation: Observation) -> tuple[np.ndarray, float]:
-        logits, value = self.outputs(observation)
-        odds = np.exp(logits - logits.max())
-        return odds / odds.sum(), float(value[0])
+    action_rule, rows_vary = Softmax(4), True
 
     def __init__(
         self,
@@ -64,5 +39,32 @@ class NavA3C(Agent):
         super().__init__(model, optimizer, **{"reduction": "sum", **options})
         self.entropy_beta, self.latest_value = entropy_beta, 0.0
 
-    def prepare(self, batch: Rollout) -> Rollout:
-        return as_arrays(Rollout(as_batch(batch[0]), *batch[1:3]))
+    def loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
+        """`-log p(a) * (R - V) - beta * entropy + (R - V)^2 / 4`"""
+        logits, values = self.model(batch.observation, training=True)
+        advantages = batch.returns - values[:, 0]
+        log_probabilities, entropies = floored_softmax(logits, batch.action)
+        policy_losses = policy_gradient(log_probabilities, advantages, entropies, self.entropy_beta)
+        value_losses = 0.25 * tf.square(advantages)
+        metrics = {"policy_loss": policy_losses, "value_loss": value_losses, "entropy": entropies}
+        return policy_losses + value_losses, {**metrics, "return": batch.returns, "advantage": advantages}
+
+    def policy_outputs(self, observations: Any) -> tf.Tensor:
+        return self.model(observations)[0]
+
+    def outputs(self, observation: Observation) -> np.ndarray:
+        logits, self.latest_value = self.logits_and_value(observation)
+        return logits
+
+    def logits_and_value(self, observation: Observation) -> tuple[np.ndarray, float]:
+        logits, value = super().outputs(observation)
+        return logits, float(value[0])
+
+    def prepare(self, batch: Any) -> Rollout:
+        return as_arrays(Rollout(*batch[:3]))
+
+    def _outputs(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
+        """With the value. Compiled code makes one pass of these two."""
+        batch = tf.nest.map_structure(lambda part: part[None], observation)
+        with self.own_weights():
+            return self.policy_outputs(batch)[0], self.model(batch)[1][0]

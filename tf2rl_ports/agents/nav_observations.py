@@ -27,9 +27,11 @@ def with_histories(observation: Observation, histories: np.ndarray) -> dict[str,
 
 
 def as_arrays(batch: Batch) -> Batch:
-    """A named tuple of batches of observations, `action` and numbers, in the types that a loss expects."""
+    """A named tuple of observations, `action` and numbers, in the types that a loss expects."""
     columns = {
-        name: column if isinstance(column, dict) else np.asarray(column, "i4" if name == "action" else "f4")
+        name: as_batch(column)
+        if "observation" in name
+        else np.asarray(column, "i4" if name == "action" else "f4")
         for name, column in batch._asdict().items()
     }
     rows = {

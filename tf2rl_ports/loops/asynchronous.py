@@ -6,7 +6,7 @@ import functools
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from tf2rl_ports.agents.base import Agent
@@ -37,10 +37,11 @@ class Worker(Protocol):
 W = TypeVar("W", bound=Worker)
 
 
-def thread_agents(agent: A, devices: Devices, count: int) -> list[A]:
-    """They take the devices in turn. Those on one device share its compiled code."""
-    executors = [Executor(devices.executing(agent.devices.execution).alone(at)) for at in range(len(devices))]
-    return [agent.for_thread(executors[index % len(devices)]) for index in range(count)]
+def thread_agents(agent: A, devices: Devices, kinds: Sequence[Hashable]) -> list[A]:
+    """One for each of `kinds`. They take the devices in turn, and there those of one kind share compiled code."""
+    devices = devices.executing(agent.devices.execution)
+    executor_for = functools.cache(lambda kind, device: Executor(devices.alone(device)))
+    return [agent.for_thread(executor_for(kind, index % len(devices))) for index, kind in enumerate(kinds)]
 
 
 class AsynchronousLoop(Loop, Generic[W]):
@@ -57,7 +58,8 @@ class AsynchronousLoop(Loop, Generic[W]):
         super().__init__(agent, schedule)
         self.workers, self._thread_count, self._stall_seconds = workers, threads, stall_seconds
         self._waiting = collections.deque(range(len(workers)))
-        self._updating = threading.Lock()
+        self.counting = threading.Lock()
+        """Hold it to change the run's counters."""
         self._going, self._next_supervision = True, 0.0
 
     @abstractmethod
@@ -65,7 +67,7 @@ class AsynchronousLoop(Loop, Generic[W]):
         """One rollout and update of that worker, in any thread. False once the run has all its steps."""
 
     def count_updates(self, run: Run, count: int = 1) -> None:
-        with self._updating:
+        with self.counting:
             run.updates += count
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf2rl_ports.compute.compiled import Compiled, is_xlas_refusal, spec_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.rl.exploration import epsilon_greedy, sample_categorical
+from tf2rl_ports.rl.exploration import epsilon_greedy
 
 
 class ActionRule(Protocol):
@@ -34,14 +34,6 @@ class EpsilonGreedy:
 
     def draw(self, outputs: np.ndarray, rng: np.random.Generator) -> int:
         return epsilon_greedy(outputs, self._epsilon, rng)
-
-
-class SampleProbabilities:
-    def best(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(outputs, axis=-1)
-
-    def draw(self, outputs: np.ndarray, rng: np.random.Generator) -> int:
-        return int(sample_categorical(outputs, rng))
 
 
 class Deterministic:

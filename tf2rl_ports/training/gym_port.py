@@ -58,8 +58,9 @@ class GymPort(Port[S]):
         """Calls `make(model, optimizer, ...)`, which is `agent_type` or a user's subclass, with the spaces, devices,
         seed and `settings.learning_rate` filled in. Build any further networks and optimizers here."""
 
-    @abstractmethod
-    def make_loop(self, settings: S, plan: Plan, agent: Any) -> Loop: ...
+    def make_loop(self, settings: S, plan: Plan, agent: Any) -> Loop:
+        """Write this, or else `trainer`."""
+        raise NotImplementedError
 
     def env_factory(self, settings: S) -> Callable[..., gym.Env]:
         """It may be sent to a process without TensorFlow, so it must not refer to `settings`."""

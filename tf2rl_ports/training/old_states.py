@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_ports.agents.holdings import without_weights
 from tf2rl_ports.state import State
 
 _AGENT_KEYS = ("agent", "slots", "optimizer")
@@ -15,6 +16,12 @@ def upgraded(state: State, loop: Any) -> State:
     if "loop" in state:
         return state
     new, schedule = loop.state(), loop.schedule
+    if state.get("agents"):
+        # Navigation's, for a subclass. Its workers held copies of the variables that they now share.
+        shared, *own = state["agents"]
+        pairs = zip(state["workers"], own, strict=True)
+        workers = [{**worker, "agent": {**agent, "added": {}}} for worker, agent in pairs]
+        state = {**state, "agent_rest": shared, "workers": workers}
     agent = upgraded_agent(stored_agent(state), loop.agent)
     if "noise" in state:
         agent["attributes"]["last_noise"] = {"array": state["noise"]}
@@ -59,8 +66,10 @@ def upgraded_agent(old: State, agent: Any) -> State:
 
 
 def _worker(old: State, worker: Any) -> State:
-    agent = {"agent": upgraded_agent(old["agent"], worker.agent)} if "agent" in old else {}
-    return {**_collector(old, worker.agent), "players": [old["player"]], **agent}
+    agent = upgraded_agent(old.get("agent", {}), worker.agent)
+    if "target_network" in old:
+        agent["added"] = {**agent["added"], "target": old["target_network"]}
+    return {**_collector(old, worker.agent), "players": [old["player"]], "agent": without_weights(agent)}
 
 
 def _collector(old: State, agent: Any) -> State:

@@ -98,7 +98,7 @@ class A3C(ActorCriticPort[ActorCriticSettings]):
         agent, counting = self.make_agent(settings, plan.spaces, devices), threading.Lock()
         agent.usual_rows, rule, collectors = settings.t_max, self.return_rule(settings, plan.protocol), []
         make_env = functools.partial(self.make_env, settings, render=settings.render)
-        for index, own in enumerate(thread_agents(agent, devices, settings.n_threads)):
+        for index, own in enumerate(thread_agents(agent, devices, [None] * settings.n_threads)):
             player = Players(make_env, [derived_seed(settings.seed, "environment", index)])
             rng = stream(settings.seed, "explore", index)
             collectors.append(Collector(own, player, settings.t_max, rule, rng, index, counting))

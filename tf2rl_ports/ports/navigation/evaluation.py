@@ -101,7 +101,7 @@ class NavigationEvaluation(Evaluation):
         )
 
     def text(self) -> str:
-        tasks = {name + " *" * (not part.trained): part for name, part in self._parts().items()}
+        tasks = {name if part.trained else f"{name} *": part for name, part in self._parts().items()}
         distances = [(_distance_label(distance), part) for distance, part in self.distances.items()]
         rows = [*tasks.items(), *self.scenes.items(), *distances, ("all", self)]
         width = max(len(name) for name, _ in rows)
@@ -114,13 +114,13 @@ class NavigationEvaluation(Evaluation):
             f"{part.shortest_path:8.1f}  {part.random_walk_length:11.1f}"
             for name, part in rows
         ]
-        untrained = " * marks a goal that was not trained." * (not self.trained)
+        untrained = "" if self.trained else " * marks a goal that was not trained."
         return "\n".join([*lines, f"Episodes are cut at {self.max_steps:,} steps.{untrained}"])
 
     def save_picture(self, path: Path) -> None:
         panels = [
             Panel(
-                f"{name}{' (not trained)' * (not part.trained)}\n"
+                f"{name}{'' if part.trained else ' (not trained)'}\n"
                 f"success {part.success_rate:.0%}, SPL {part.spl:.2f}",
                 part.walks[0].task.scene,
                 part.walks[0].task.goal,
@@ -190,13 +190,18 @@ def _walk(
 ) -> Walk:
     observation, info = env.reset(seed=seed)
     states, score, collisions, ended = [info["state"]], 0.0, 0, False
+    policy.reset()
     watch(env)
     while not ended:
-        if (history := info["frames"].tobytes()) not in outputs:
-            if len(outputs) == _REMEMBERED_HISTORIES:
-                outputs.clear()
-            outputs[history] = policy.outputs_for(observation)
-        observation, reward, terminated, truncated, info = env.step(policy.rule.draw(outputs[history], rng))
+        if policy.agent:  # A user's own rule may depend on more than the history.
+            action = policy.draw(observation, rng)
+        else:
+            if (history := info["frames"].tobytes()) not in outputs:
+                if len(outputs) == _REMEMBERED_HISTORIES:
+                    outputs.clear()
+                outputs[history] = policy.outputs_for(observation)
+            action = policy.rule.draw(outputs[history], rng)
+        observation, reward, terminated, truncated, info = env.step(action)
         watch(env)
         states.append(info["state"])
         score += float(reward)

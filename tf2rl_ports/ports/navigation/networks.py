@@ -1,5 +1,6 @@
 """The siamese network: a trunk that all scenes share, and a head for each scene."""
 
+import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,6 @@ from tf2rl_ports.ports.navigation.scenes.scene import FEATURES
 
 Initializer = Callable[[int, int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 """(inputs, units, rng) -> a kernel [units, inputs] and a bias."""
-Trace = list[tuple[tf.Tensor, tf.Tensor]]
-"""The inputs and the outputs of each layer that a batch has passed."""
 
 
 def fan_in_uniform(inputs: int, units: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -42,17 +41,17 @@ class Architecture:
     """Subtracts each input's mean. Features are never negative, so that mean makes all views look alike."""
 
 
-def dense(kernel: np.ndarray, bias: np.ndarray, name: str) -> keras.Layer:
-    """A dense layer whose kernel is [units, inputs], the transpose of `Dense`'s.
+class TransposedDense(keras.layers.EinsumDense):
+    """Its kernel is [units, inputs]. Acting multiplies one row by it, which XLA does fastest in this layout."""
 
-    Acting multiplies one row by the kernel, and XLA does that twice as fast on a CPU in this layout.
-    """
-    layer = keras.layers.EinsumDense(
-        "bi,ui->bu", output_shape=len(bias), bias_axes="u", kernel_initializer="zeros", name=name
-    )
-    layer.build((None, kernel.shape[1]))
-    layer.set_weights([kernel.astype(np.float32), bias.astype(np.float32)])
-    return layer
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray, name: str) -> None:
+        super().__init__("bi,ui->bu", len(bias), bias_axes="u", kernel_initializer="zeros", name=name)
+        self.build((None, kernel.shape[1]))
+        self.set_weights([kernel.astype(np.float32), bias.astype(np.float32)])
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Keras's `einsum` would write out the kernel's transpose in every call."""
+        return tf.matmul(inputs, self.kernel, transpose_b=True) + self.bias
 
 
 @keras.saving.register_keras_serializable("tf2rl_ports")
@@ -62,22 +61,33 @@ class Network(keras.Model):
     One with a single head, such as a worker's, pays no heed to `scene`.
     """
 
-    def __init__(self, architecture: Architecture, scenes: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, architecture: Architecture, trunk: Sequence[keras.Layer], heads: list[list[keras.Layer]]
+    ) -> None:
         super().__init__(name="navigation")
-        self.architecture = shape = architecture
-        self.siamese = dense(*fan_in_uniform(FEATURES * shape.history_length, shape.width, rng), "siamese")
-        self.fusion = dense(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
+        self.architecture, (self.siamese, self.fusion), self.heads = architecture, trunk, heads
+        self.built = True
+
+    @classmethod
+    def drawn(cls, shape: Architecture, scenes: int, rng: np.random.Generator) -> "Network":
+        siamese = TransposedDense(
+            *fan_in_uniform(FEATURES * shape.history_length, shape.width, rng), "siamese"
+        )
+        fusion = TransposedDense(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
         sizes = {"hidden": (shape.width, shape.head_width)}
         sizes |= {name: (shape.head_width, units) for name, units in shape.outputs.items()}
-        self.heads = [
-            [dense(*shape.head_initializer(*size, rng), f"{name}_{scene}") for name, size in sizes.items()]
+        heads = [
+            [
+                TransposedDense(*shape.head_initializer(*size, rng), f"{name}_{scene}")
+                for name, size in sizes.items()
+            ]
             for scene in range(scenes)
         ]
-        self.built = True
+        return cls(shape, (siamese, fusion), heads)
 
     def call(self, observation: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
         seen, goal = self.embed(observation["history"]), self.embed(observation["target"])
-        by_head = [self.outputs_of(head, seen, goal, []) for head in range(len(self.heads))]
+        by_head = [self.outputs_of(head, seen, goal) for head in range(len(self.heads))]
         if len(by_head) == 1:
             return by_head[0]
         chosen = tf.one_hot(observation["scene"], len(self.heads))[..., None]
@@ -94,30 +104,23 @@ class Network(keras.Model):
         flat = tf.reshape(stacks, (-1, stacks.shape[1] * stacks.shape[2]))
         return flat - tf.reduce_mean(flat, axis=1, keepdims=True) if self.architecture.centred else flat
 
-    def outputs_of(self, head: int, seen: tf.Tensor, goal: tf.Tensor, trace: Trace) -> list[tf.Tensor]:
-        """From embeddings of histories [B, width] and of the goal [B or 1, width]. Appends to `trace`."""
-
-        def through(layer: keras.Layer, before_relu: tf.Tensor) -> tf.Tensor:
-            inputs = tf.nn.relu(before_relu)
-            trace.append((inputs, layer(inputs)))
-            return trace[-1][1]
-
+    def outputs_of(
+        self, head: int, seen: tf.Tensor, goal: tf.Tensor, through: Callable[..., tf.Tensor] = operator.call
+    ) -> list[tf.Tensor]:
+        """From embeddings of histories [B, width] and of the goal [B or 1, width], by `through(layer, inputs)`."""
         hidden_layer, *output_layers = self.heads[head]
-        fused = through(self.fusion, tf.concat([seen, tf.broadcast_to(goal, tf.shape(seen))], axis=1))
-        hidden = through(hidden_layer, fused)
+        both = tf.concat([seen, tf.broadcast_to(goal, tf.shape(seen))], axis=1)
+        fused = tf.nn.relu(through(self.fusion, tf.nn.relu(both)))
+        hidden = tf.nn.relu(through(hidden_layer, fused))
         return [through(layer, hidden) for layer in output_layers]
 
     def layers_of(self, head: int) -> list[keras.Layer]:
         """The trunk and one head, in the order in which a batch passes them."""
         return [self.siamese, self.fusion, *self.heads[head]]
 
-    def copy_of_scene(self, head: int) -> "Network":
-        """A copy of the trunk and one head, frozen where they are."""
-        copy = Network(self.architecture, 1, np.random.default_rng(0))
-        copy_layers(copy.layers_of(0), self.layers_of(head))
-        for own, original in zip(copy.layers_of(0), self.layers_of(head), strict=True):
-            own.trainable = original.trainable
-        return copy
+    def of_scene(self, head: int) -> "Network":
+        """The same layers, less the other heads."""
+        return Network(self.architecture, (self.siamese, self.fusion), [list(self.heads[head])])
 
     def get_config(self) -> dict[str, Any]:
         """For `keras.models.clone_model`. A clone draws all its weights by `fan_in_uniform`."""
@@ -131,13 +134,6 @@ class Network(keras.Model):
             "outputs": dict(config["shape"]["outputs"]),
             "head_initializer": fan_in_uniform,
         }
-        return cls(Architecture(**shape), config["scenes"], np.random.default_rng(random.getrandbits(64)))
-
-
-def variables_of(layers: Sequence[keras.Layer]) -> list[tf.Variable]:
-    return [weight.value for layer in layers for weight in (layer.kernel, layer.bias)]
-
-
-def copy_layers(copies: Sequence[keras.Layer], originals: Sequence[keras.Layer]) -> None:
-    for copy, original in zip(variables_of(copies), variables_of(originals), strict=True):
-        copy.assign(original)
+        return cls.drawn(
+            Architecture(**shape), config["scenes"], np.random.default_rng(random.getrandbits(64))
+        )

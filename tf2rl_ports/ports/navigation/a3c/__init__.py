@@ -1,1 +1,1 @@
-"""nav_a3c. The algorithm is in `agent.py` and `loop.py`."""
+"""nav_a3c. A worker's cycle is in `loop.py`, and the loss in `agents/nav_a3c.py`."""

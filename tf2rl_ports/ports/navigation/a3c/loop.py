@@ -6,42 +6,29 @@ import numpy as np
 
 from tf2rl_ports.agents.nav_a3c import NavA3C, Rollout
 from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.ports.navigation.loop import Cycle, Worker
 from tf2rl_ports.ports.navigation.settings import A3CSettings
-from tf2rl_ports.ports.navigation.worker import Cycle, Worker
 from tf2rl_ports.rl.returns import discounted_returns
-from tf2rl_ports.state import State
 
 
 class A3CWorker(Worker[NavA3C, A3CSettings]):
-    max_value = -math.inf
-    """The largest value that the critic has given in this episode."""
+    saved = (*Worker.saved, "max_value")
 
     def cycle(self, global_step: int) -> Cycle:
         agent, player, settings = self.agent, self.player, self.settings
         observations, actions, rewards = [], [], list[float]()
         terminated = truncated = False
-        with self.synchronized():
-            while len(rewards) < settings.rollout_length and not (terminated or truncated):
-                observations.append(player.observation)
-                actions.append(own_action(agent, player.observation, self.rng))
-                self.max_value = max(self.max_value, agent.latest_value)
-                _, reward, terminated, truncated = player.step(actions[-1])
-                rewards.append(reward)
+        agent.synchronize()
+        while len(rewards) < settings.rollout_length and not (terminated or truncated):
+            observations.append(player.observation)
+            actions.append(own_action(agent, player.observation, self.rng))
+            self.max_value = max(float(self.max_value), agent.latest_value)
+            _, reward, terminated, truncated = player.step(actions[-1])
+            rewards.append(reward)
 
-            is_final = terminated or (truncated and not settings.bootstrap_at_cap)
-            bootstrap = 0.0 if is_final else agent.policy_and_value(player.observation)[1]
-            limit = settings.reward_clip or math.inf
-            returns = discounted_returns(np.clip(rewards, -limit, limit), settings.gamma, bootstrap)
-            metrics = agent.update(Rollout(observations, actions, returns))
-
-        if not (terminated or truncated):
-            return Cycle(len(actions), [metrics], [])
-        max_value, self.max_value = self.max_value, -math.inf
-        return Cycle(len(actions), [metrics], self.next_episode(), max_value)
-
-    def state(self) -> State:
-        return {**super().state(), "max_value": np.array(self.max_value)}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.max_value = float(state["max_value"])
+        is_final = terminated or (truncated and not settings.bootstrap_at_cap)
+        bootstrap = 0.0 if is_final else agent.logits_and_value(player.observation)[1]
+        limit = settings.reward_clip or math.inf
+        returns = discounted_returns(np.clip(rewards, -limit, limit), settings.gamma, bootstrap)
+        metrics = self.update(Rollout(observations, actions, returns))
+        return Cycle(len(actions), [metrics], terminated or truncated)

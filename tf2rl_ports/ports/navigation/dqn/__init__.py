@@ -1,1 +1,1 @@
-"""nav_dqn. The algorithm is in `agent.py` and `loop.py`."""
+"""nav_dqn. A worker's cycle is in `loop.py`, and the loss in `agents/nav_dqn.py`."""

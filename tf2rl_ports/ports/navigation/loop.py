@@ -1,0 +1,133 @@
+"""What the workers of both ports share, and the loop that counts and logs their cycles."""
+
+import contextlib
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from tf2rl_ports.agents.base import Agent
+from tf2rl_ports.envs.player import Player
+from tf2rl_ports.errors import BadInput, require_finite
+from tf2rl_ports.loops.asynchronous import AsynchronousLoop
+from tf2rl_ports.loops.base import EvaluationSchedule, Saved
+from tf2rl_ports.policy.evaluation import Evaluation
+from tf2rl_ports.ports.navigation.settings import NavigationSettings
+from tf2rl_ports.ports.navigation.tasks import Task
+from tf2rl_ports.run.run import Run
+from tf2rl_ports.state import State
+
+A = TypeVar("A", bound=Agent)
+S = TypeVar("S", bound=NavigationSettings)
+
+_STEPS_PER_LOG = 1000
+
+
+class Cycle(NamedTuple):
+    steps: int
+    metrics: list[dict[str, float]]
+    """Those of each update."""
+    episode_is_over: bool
+
+
+class Worker(Saved, ABC, Generic[A, S]):
+    """Plays one task, with an agent, an environment and a random stream of its own."""
+
+    saved: ClassVar[tuple[str, ...]] = ("player", "rng")
+    max_value = -math.inf
+    """The largest value that a critic has given in this episode."""
+
+    def __init__(self, settings: S, agent: A, task: Task, player: Player, rng: np.random.Generator) -> None:
+        self.settings, self.agent, self.task, self.player, self.rng = settings, agent, task, player, rng
+        self.update = agent.update
+
+    @abstractmethod
+    def cycle(self, global_step: int) -> Cycle:
+        """Plays one rollout with the newest shared weights, and applies what it learnt to them."""
+
+
+class NavigationLoop(AsynchronousLoop[Worker[Any, Any]]):
+    """All workers count towards one global step."""
+
+    def __init__(self, settings: NavigationSettings, agent: Agent, workers: Sequence[Worker]) -> None:
+        schedule = EvaluationSchedule(settings.eval_interval, settings.eval_episodes, settings.eval_episodes)
+        super().__init__(agent, schedule, workers, settings.threads, settings.stall_seconds)
+        self.settings, self._last_step = settings, settings.steps or settings.max_steps
+        self._unlogged: list[dict[str, float]] = []
+
+    def cycle(self, run: Run, index: int) -> bool:
+        worker, began = self.workers[index], run.agent_steps
+        if began >= self._last_step:
+            return False
+        worker.agent.agent_steps, worker.agent.learning_rate = began, self.settings.learning_rate(began)
+        steps, metrics, episode_is_over = worker.cycle(began)
+        require_finite(metrics[-1]["loss"])
+        with self.counting:
+            run.agent_steps, run.updates = run.agent_steps + steps, run.updates + len(metrics)
+            if episode_is_over:
+                self._next_episode(run, index, began)
+            self._unlogged += metrics
+            if run.agent_steps % _STEPS_PER_LOG < steps:
+                self._log_metrics(run)
+        return True
+
+    @contextlib.contextmanager
+    def running(self, run: Run) -> Iterator[None]:
+        with super().running(run):
+            yield
+        self._log_metrics(run)
+
+    def may_evaluate(self, run: Run) -> bool:
+        """At the last step, the closing evaluation follows."""
+        return run.agent_steps < self._last_step
+
+    def log_evaluation(self, run: Run, evaluation: Evaluation) -> None:
+        """The origin has no tag for it."""
+
+    def adopt_weights(self) -> None:
+        for agent in (self.agent, *(worker.agent for worker in self.workers)):
+            agent.reset_targets()
+
+    def state(self) -> State:
+        return {**super().state(), "scenes": self._fingerprints()}
+
+    def restore(self, state: State) -> None:
+        for name, (checksum, sample) in self._fingerprints().items():
+            saved_checksum, saved_sample = state["scenes"][name]
+            if checksum != saved_checksum or not np.allclose(sample, saved_sample, atol=1e-2):
+                raise BadInput(
+                    f"The scene {name} in {self.settings.scene_dir} is not the one that this run was trained "
+                    "on. Put that file back, or start a new run in another folder."
+                )
+        super().restore(state)
+
+    def close(self) -> None:
+        """Nothing stays open: the scenes lie in memory."""
+
+    def _next_episode(self, run: Run, index: int, began: int) -> None:
+        worker = self.workers[index]
+        worker.agent.reset()
+        (episode,), task = worker.player.reset(), worker.task.name
+        run.record_game(episode, index, task)
+        tags = {f"{task}/Episode_Reward": episode.score, f"{task}/Episode_Length": episode.length}
+        if worker.max_value > -math.inf:
+            tags[f"{task}/Episode_Max_Q"], worker.max_value = worker.max_value, -math.inf
+        run.board.scalars(tags, began)
+
+    def _log_metrics(self, run: Run) -> None:
+        """The means over all workers' updates since the last time."""
+        if updates := self._unlogged:
+            run.log({name: fmean(each[name] for each in updates if name in each) for name in updates[-1]})
+            self._unlogged = []
+
+    def _fingerprints(self) -> dict[str, tuple[int, np.ndarray]]:
+        """The graph's checksum, and some features: their last bits may differ where the room was made anew."""
+        scenes = {worker.task.scene_name: worker.task.scene for worker in self.workers}
+        return {
+            name: (zlib.crc32(scene.graph.tobytes(), scene.features.shape[1]), scene.features[0, 0, :256])
+            for name, scene in scenes.items()
+        }
