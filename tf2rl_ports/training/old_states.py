@@ -55,13 +55,10 @@ def stored_agent(state: State) -> State:
 
 def upgraded_agent(old: State, agent: Any) -> State:
     """What a subclass added to `state` keeps its key."""
-    new = {**agent.state(), **old}
-    if "attributes" in old:
-        return new
-    new["attributes"] |= {name: old[key] for key, name in _ATTRIBUTES.items() if key in old}
     for name, generator in old.get("generators", {}).items():
         getattr(agent, name).bit_generator.state = generator
-        new["attributes"] = {**agent.state()["attributes"], **new["attributes"]}
+    new = {**agent.state(), **old}
+    new["attributes"] |= {name: old[key] for key, name in _ATTRIBUTES.items() if key in old}
     return new
 
 

@@ -39,11 +39,7 @@ class NavigationEnv(gymnasium.Env):
         self.starts = self.scene.starts(goal)
         self.render_mode = render_mode
         self._history_length = history_length
-        self._reward_goal, self._reward_collision, self._reward_move = (
-            reward_goal,
-            reward_collision,
-            reward_move,
-        )
+        self._rewards = {"goal": reward_goal, "collision": reward_collision, "move": reward_move}
         self._freeze_history_on_collision = freeze_history_on_collision
         self.state = goal  # as after an episode: only a reset may follow
         self._frames = np.zeros(history_length, np.int32)
@@ -81,7 +77,7 @@ class NavigationEnv(gymnasium.Env):
         if not (collided and self._freeze_history_on_collision):
             self._frames = np.array([*self._frames[1:], self._draw_frame(self.state)], np.int32)
         arrived = self.state == self.goal
-        reward = self._reward_goal if arrived else self._reward_collision if collided else self._reward_move
+        reward = self._rewards["goal" if arrived else "collision" if collided else "move"]
         observation, info = self._observe(collided)
         return observation, float(reward), arrived, False, info
 
