@@ -35,10 +35,10 @@ def agent_that_reads(read, execution="plain"):
 
 class Schedule:
     def __init__(self, value):
-        self.value = value
+        self._value = value
 
     def __call__(self):
-        return self.value
+        return self._value
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,22 @@ def test_so_do_a_closure_and_what_a_parents_method_reads(monkeypatch):
     assert agent.update(BATCH)["read"] == 11
     monkeypatch.setattr(this_module, "WEIGHT", 2.0)
     assert agent.update(BATCH)["read"] == 12
+
+
+def test_so_do_an_outer_list_and_a_number_on_a_layer_while_a_log_may_grow():
+    class Scale(keras.Layer):
+        def call(self, inputs):
+            return self.factor * inputs
+
+    def read(self):
+        log.append("traced")
+        return self.scale(tf.constant(offsets[0]))
+
+    agent, offsets, log, seen = agent_that_reads(read), [1.0], [], []
+    agent.scale = Scale()
+    for offsets[0], agent.scale.factor in ((1.0, 1.0), (2.0, 1.0), (2.0, 3.0), (2.0, 3.0)):
+        seen.append(agent.update(BATCH)["read"])
+    assert (seen, len(log)) == ([1, 2, 6, 6], 3)
 
 
 def test_a_number_that_keeps_changing_compiles_once_more(monkeypatch):

@@ -22,6 +22,7 @@ class PythonValues:
     def __init__(self) -> None:
         self._readers: dict[str, Callable[[Any], Any]] = {}
         self._traced: dict[str, Any] = {}
+        self._lists: dict[str, tuple[list[Any], int]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._traced
@@ -39,6 +40,8 @@ class PythonValues:
                 # `super()` reaches the parents' methods unseen.
                 for function in (value.__func__, *(vars(parent).get(name) for parent in kind.__mro__)):
                     self._watch_function(function)
+            elif isinstance(value, keras.Layer):
+                self._watch_layers(name, value)
             elif not name.startswith("__") and not isinstance(value, kind):
                 self._readers[name] = lambda agent: _snapshot(getattr(agent, name, None))
             return value
@@ -46,6 +49,9 @@ class PythonValues:
         view = object.__new__(type(kind)(kind.__name__, (kind,), {"__getattribute__": read}))
         view.__dict__ = vars(agent)
         yield view
+        for name, (items, length) in self._lists.items():
+            if len(items) != length:  # A log, which the traced code appends to.
+                del self._readers[name]
         snapshots = {name: reader(agent) for name, reader in self._readers.items()}
         self._traced = {name: value for name, value in snapshots.items() if value is not NotImplemented}
 
@@ -61,6 +67,15 @@ class PythonValues:
                 f"{name} of {function.__qualname__}", functools.partial(getattr, cell, "cell_contents")
             )
 
+    def _watch_layers(self, held_as: str, network: keras.Layer) -> None:
+        """The numbers on a user's own layers."""
+        for layer in network._flatten_layers():
+            for name, value in () if _is_from_library(type(layer)) else vars(layer).items():
+                if is_number(value) and not name.startswith("_"):
+                    self._watch_outer(
+                        f"{held_as}/{layer.name}.{name}", functools.partial(getattr, layer, name)
+                    )
+
     def _watch_names(self, names: set[str], module: dict[str, Any]) -> None:
         """Also those that follow a dot, as in `config.RATE`."""
         for name in names & module.keys():
@@ -73,10 +88,10 @@ class PythonValues:
         if name in self._readers:
             return
         with contextlib.suppress(ValueError):  # The cell is still empty.
-            # A list out there is nearly always a log that the method appends to.
-            if not isinstance(get(), list):
-                self._readers[name] = lambda agent: _snapshot(get())
-                self._watch_function(get())
+            if isinstance(value := get(), list):
+                self._lists[name] = value, len(value)
+            self._readers[name] = lambda agent: _snapshot(get())
+            self._watch_function(value)
 
 
 def is_number(value: Any) -> bool:
@@ -97,8 +112,7 @@ def _snapshot(value: Any, depth: int = 0) -> Any:
         return {key: _snapshot(item, depth + 1) for key, item in value.items()}
     holds_settings = hasattr(value, "__dict__") and not isinstance(value, keras.Layer)
     if holds_settings and not _is_from_library(value if isinstance(value, type) else type(value)):
-        public = {name: item for name, item in vars(value).items() if not name.startswith("_")}
-        return _snapshot(public, depth)
+        return _snapshot({name: item for name, item in vars(value).items() if name[:2] != "__"}, depth)
     return NotImplemented
 
 
