@@ -1,5 +1,6 @@
 """Builds the agent and the loop of A3C and of PAAC from their settings."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -87,7 +88,8 @@ class A3C(ActorCriticPort[ActorCriticSettings]):
         return settings.execution == "fast" and settings.n_threads > 1
 
     def make_agent(self, settings: ActorCriticSettings, spaces: Spaces, devices: Devices) -> ActorCritic:
-        with devices.alone(0).as_default():
+        # A single device is the default already. The copy that evaluations play must lie there too.
+        with devices.alone(0).as_default() if len(devices) > 1 else contextlib.nullcontext():
             return super().make_agent(settings, spaces, devices.alone(0))
 
     def trainer(
