@@ -136,7 +136,9 @@ def test_bad_input_exits_2_with_one_message_and_leaves_nothing(arguments, messag
 
 def test_dict_observations_train_once_flattened(tmp_path):
     env, wrap = registered(DictObservations), "dqn.wrappers = [@flatten_observation]"
-    run = tf2rl_ports.train("dqn/origin", env=env, bindings=wrap, steps=110, out=tmp_path)
+    run = tf2rl_ports.train(
+        "dqn/origin", env=env, bindings=[wrap, "dqn.execution = 'plain'"], steps=110, out=tmp_path
+    )
     assert tf2rl_ports.load(run).act([1.0, 0.0, 3.0]) in (0, 1)
 
 

@@ -33,7 +33,8 @@ def too_deep(observation_shape, num_actions):
 
 @pytest.mark.parametrize("port", WIDE)
 def test_what_cannot_fit_is_refused_and_leaves_nothing(port, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 5 * 10**7)
+    if port.startswith("nav"):
+        monkeypatch.setattr(memory, "available_bytes", lambda: 5 * 10**7)
     bindings = [*tiny(PRESETS[port]), *(f"{port}.{binding}" for binding in WIDE[port])]
     with pytest.raises(
         BadInput, match=r"(the limit is 536,870,912|would need about).* Lower .*(units|width|size)"
