@@ -55,5 +55,5 @@ class NavDQN(QLearning):
         if self.synced_layers == "all":
             super().move_targets()
         else:
-            for pair in zip(*map(tf.nest.flatten, (self.target.heads, self.model.heads)), strict=True):
-                blend_into(*pair, self.tau)
+            for old, new in zip(*map(tf.nest.flatten, (self.target.heads, self.model.heads)), strict=True):
+                blend_into(old, new, self.tau)

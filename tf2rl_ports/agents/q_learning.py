@@ -1,7 +1,7 @@
 """What agents that learn action values share: a target network, and epsilon-greedy acting."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -16,7 +16,7 @@ from tf2rl_ports.rl.transitions import Transitions, as_arrays
 class QLearning(Agent):
     """Learns from `Transitions`. `policy_outputs` must give one value for each action; by default it is `model`."""
 
-    saved_in_order = ("target", "optimizer")
+    saved_in_order: ClassVar[tuple[str, ...]] = ("target", "optimizer")
 
     def __init__(
         self,

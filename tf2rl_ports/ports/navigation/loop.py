@@ -4,7 +4,7 @@ import contextlib
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -43,7 +43,7 @@ class Worker(Saved, ABC, Generic[A, S]):
 
     def __init__(self, settings: S, agent: A, task: Task, player: Player, rng: np.random.Generator) -> None:
         self.settings, self.agent, self.task, self.player, self.rng = settings, agent, task, player, rng
-        self.update = agent.update
+        self.update: Callable[[Any], dict[str, float]] = agent.update
 
     @abstractmethod
     def cycle(self, global_step: int) -> Cycle:
