@@ -24,7 +24,7 @@ class RewardNormalizer:
 
     def __init__(self, gamma: float) -> None:
         self._gamma, self._moments = gamma, RunningMeanStd()
-        self._returns: dict[str, np.ndarray] = {}
+        self._returns: dict[str, Any] = {}
         self._lock = threading.Lock()
 
     @classmethod

@@ -75,7 +75,8 @@ class Score:
         self.per_seed = np.array([self._of_seed(run, self.at)[1] for run in group.runs])
         sample = stats.known(self.per_seed)
         self.seeds = sample.size
-        self.mean, self.iqm = (sample.mean(), stats.iqm(sample)) if sample.size else (math.nan, math.nan)
+        self.mean = float(sample.mean()) if sample.size else math.nan
+        self.iqm = float(stats.iqm(sample)) if sample.size else math.nan
         self.interval, self.iqm_interval = stats.interval(sample), stats.interval(sample, stats.iqm)
 
     def near(self, at: float) -> Floats:
