@@ -54,6 +54,8 @@ def commands(run, tmp_path):
         ["train", "dqn", "--out", run],
         ["train", "dqn", "--mirror", run, *new],
         ["reproduce", run / "config.gin", "--out", tmp_path / "sweep"],
+        ["reproduce", "dqn", "--gin_file", run / "config.gin", "--out", tmp_path / "sweep"],
+        ["import", run / "config.gin", tmp_path, "--out", tmp_path / "new"],
     ]
 
 
@@ -87,9 +89,21 @@ def test_no_command_runs_what_a_strangers_run_names(lines, listed, sent, module,
         assert main(list(map(str, words))) == 2, words
         refusal = capsys.readouterr().err
         assert listed in refusal and "--trust" in refusal, words
-    with pytest.raises(BadInput, match="trust=True"):
-        tf2rl_ports.load(sent)
+    for call in (tf2rl_ports.load, tf2rl_ports.make_agent):
+        with pytest.raises(BadInput, match="trust=True"):
+            call(sent)
     assert "marker" not in sys.modules
+
+
+def test_naming_a_runs_environment_vouches_for_it_alone(sent):
+    name = "tests.environments:Unrepeatable"
+    edit(sent, f"dqn.env_name = '{name}'\n")
+    with pytest.raises(BadInput, match="--trust"):
+        tf2rl_ports.evaluate(sent, 1)
+    edit(sent, "dqn.env_name = 'gymnasium:CartPole-v1'\n")
+    with pytest.raises(BadInput, match=name):
+        tf2rl_ports.evaluate(sent, 1, env="gymnasium:CartPole-v1")
+    assert tf2rl_ports.evaluate(sent, 1, env="gymnasium:CartPole-v1", bindings="import tests.environments")
 
 
 def test_callbacks_need_trust_only_to_train_even_from_the_latest_attempt(sent):
