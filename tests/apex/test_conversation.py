@@ -252,6 +252,14 @@ def test_an_actor_gives_up_on_a_learner_that_is_gone(learner):
         client.keep_alive()
 
 
+def test_an_idle_client_does_not_keep_calling_a_learner_that_is_gone(learner):
+    """Each call would leave an event that nobody reads, until ZeroMQ's thread blocks on them."""
+    client = learner.joined()
+    learner.server.close()
+    with socket.create_server(learner.address) as successor:
+        assert client.joined and not select.select([successor], [], [], 1)[0]
+
+
 def test_two_learners_never_share_a_port(learner):
     with pytest.raises(BadInput, match="already in use"):
         Listening(learner.address)

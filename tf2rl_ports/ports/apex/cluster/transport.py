@@ -30,6 +30,7 @@ MAX_REQUEST_BYTES = 2**26
 _ENVELOPE_BYTES = 100
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _WARNING_SECONDS = 60.0
+_DAY_MS = 86_400_000
 
 
 class NoAnswer(Exception):
@@ -111,6 +112,8 @@ class Client:
         self._socket, self._monitor = _open(zmq.Context.instance(), zmq.REQ, endpoint, events)
         self._socket.curve_serverkey = key_pair(endpoint.token, "learner")[0]
         self._socket.curve_publickey, self._socket.curve_secretkey = key_pair(endpoint.token, "actor")
+        # Callers retry with a new client. ZeroMQ's own retries would fill an idle one's monitor, and block on it.
+        self._socket.reconnect_ivl = _DAY_MS
         self._socket.connect(f"tcp://{endpoint.address}")
         self.close = weakref.finalize(self, _close, self._socket, self._monitor)
         # At exit, the actor's thread may still be using the socket.
