@@ -20,6 +20,7 @@ from tests.all_ports.tiny import tiny
 from tests.experiments import fake_train
 from tests.experiments.fake_train import call_of, has_saved, wait_for, wait_for_calls
 from tests.report.folders import read_csv, steady, write_run
+from tests.support import rows
 from tf2rl_ports import reproduce
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.config.statements import gin_text
@@ -225,7 +226,7 @@ def test_objects_from_python_train_as_in_train_and_a_rerun_starts_nothing(tmp_pa
     sweep = {"seeds": np.array([12]), "out": tmp_path / "sweep", "callbacks": [Note()], **options}
     report = reproduce("dqn/cartpole", **sweep)
     (run,) = report.groups[0].runs
-    assert (run.seed, max(run.returns)) == (12, 7)
+    assert (run.seed, max(float(row["return"]) for row in rows(run.folder))) == (12, 7)
     assert (tmp_path / "dqn-cartpole-seed12.txt").read_text() == "Mine"
     assert (tmp_path / "sweep" / "report.pdf").read_bytes().startswith(b"%PDF")
     alone = tf2rl_ports.train("dqn/cartpole", seed=12, out=tmp_path / "alone", **options)
@@ -241,11 +242,9 @@ def test_objects_from_python_train_as_in_train_and_a_rerun_starts_nothing(tmp_pa
 def test_a_real_training(tmp_path):
     report = reproduce("dqn/cartpole", seeds=1, steps=300, out=tmp_path, bindings="dqn.batch_size = 7")
     (run,) = report.groups[0].runs
-    assert (run.folder.name, run.status, run.settings["dqn.batch_size"]) == (
-        "dqn-cartpole-seed0",
-        "finished",
-        "7",
-    )
-    assert run.returns.sum() == run.episodes_at[-1] > 0  # CartPole pays 1 a step.
+    assert (run.folder.name, run.status) == ("dqn-cartpole-seed0", "finished")
+    assert run.setting("batch_size") == "7"
+    episodes = rows(run.folder)  # CartPole pays 1 a step.
+    assert sum(float(row["return"]) for row in episodes) == int(episodes[-1]["agent_steps"]) > 0
     assert report.comparisons[0].original.key == "dqn/cartpole"
     assert read_csv(tmp_path / "report-scores.csv")[0]["at"] == "300"

@@ -53,10 +53,6 @@ class Mirror:
     def folder(self) -> Path:
         return self._mirrored.folder
 
-    def furthest(self) -> Checkpoint | None:
-        with announced(f"Checking the mirror, {self.folder}"):
-            return self._mirrored.head()
-
     def fetch(self) -> bool:
         """Before training: takes from the mirror whatever it has that is better. Whether the run folder changed."""
         local, mirrored = self._local, self._mirrored
