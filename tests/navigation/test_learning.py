@@ -6,6 +6,7 @@ from tests.navigation.scenes import SMALL_ROOM
 from tests.support import bindings_for, rows
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("port", "values"),
     [
