@@ -66,7 +66,7 @@ class _Reach:
             pending = list(leaves([gin.bindings[key] for key in keys]))
             self.code += code
             self.selectors |= met
-            self.scopes |= {each.scope for each in (*parts, *macros)}
+            self.scopes |= {part.scope for part in parts} | {key.scope for key in macros}
             self.modules |= {module_of(each) for each in functions if not is_library_code(each)}
 
 

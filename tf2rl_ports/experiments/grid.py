@@ -66,7 +66,7 @@ def read_arms(
 ) -> Iterator[dict[str, Target]]:
     """Each preset's arms, by name. A binding under a port's name goes to that port alone."""
     axes = read_axes(vary)
-    sources = [(file, read_gin_file(file)) for file in gin_files]
+    sources: list[tuple[StrPath, Sequence[Statement]]] = [(file, read_gin_file(file)) for file in gin_files]
     sources += [(text, read_bindings(text)) for text in bindings]
     given = [each for _, statements in sources for each in statements]
     owners = {
@@ -74,7 +74,8 @@ def read_arms(
         for name, target in targets.items()
     }
     used, runs = set.union(*owners.values()), 0
-    for source, statements in [*sources, *((axis[0].name, axis) for axis in axes)]:
+    sources += [(axis[0].name, axis) for axis in axes]
+    for source, statements in sources:
         ports = set(map(_owner, statements)) & set(PORTS)
         if ports and not ports & used:
             raise BadInput(f"{source} is for {', '.join(sorted(ports))}, and none of the presets is.")
