@@ -149,7 +149,8 @@ class Trainer(Generic[S]):
 
     def _evaluate_between_steps(self, run: Run) -> None:
         if self.loop.trains_during_evaluation and not self.policy.agent:
-            self._frozen = self._frozen or self.port.policy(self.settings, self.policy.spaces)
+            with self.agent.devices.as_default():
+                self._frozen = self._frozen or self.port.policy(self.settings, self.policy.spaces)
             weights.load(self._frozen.model, weights.values_of(self.policy.model.variables))
             self.evaluate_if_due(run, self._frozen)
         else:
