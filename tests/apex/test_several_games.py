@@ -41,5 +41,5 @@ def test_each_game_has_its_own_figure_everywhere(tmp_path, capsys, monkeypatch):
     assert f"\n{THOUSAND}: mean return 1000.00" in capsys.readouterr().out
 
     comparisons = tf2rl_ports.Report(run).comparisons
-    scores = {one.protocol.name: {score.summary.mean for score in one.scores} for one in comparisons}
+    scores = {one.protocol.name: {score.mean for score in one.scores} for one in comparisons}
     assert scores == {"Ten-v0": {10}, "Thousand-v0": {1000}}
