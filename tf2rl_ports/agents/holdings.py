@@ -1,11 +1,12 @@
 """What an agent holds in its attributes: networks, optimizers, variables and plain values. All of it is saved."""
 
 import collections
+import contextlib
 import copy
 import fnmatch
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -81,12 +82,26 @@ class Holdings:
         plain = {name: each for name, each in held if isinstance(each, kinds) and not _variables_in(each)}
         return {name: copy.deepcopy(each) for name, each in plain.items() if name not in _NOT_SAVED}
 
-    def make_constant(self) -> None:
-        """For an export: each variable that is not a network's gives way to its value."""
-        for name, held in vars(self._agent).items():
-            if any(map(_is_variable, tf.nest.flatten(held))):
-                values = [tf.identity(each) if _is_variable(each) else each for each in tf.nest.flatten(held)]
-                setattr(self._agent, name, tf.nest.pack_sequence_as(held, values))
+    @contextlib.contextmanager
+    def as_constants(self) -> Iterator[None]:
+        """For the trace of an export: each variable that is not a network's gives way to its value."""
+
+        def constant(item: Any) -> Any:
+            if not _is_variable(item):
+                return item
+            with tf.init_scope():
+                value = item.numpy()
+            return tf.constant(value)
+
+        attributes = vars(self._agent)
+        held = {
+            name: each for name, each in attributes.items() if any(map(_is_variable, tf.nest.flatten(each)))
+        }
+        attributes.update(tf.nest.map_structure(constant, held))
+        try:
+            yield
+        finally:
+            attributes.update(held)
 
     def read_model(self) -> list[tf.Tensor]:
         """TensorFlow copies on write, so these keep their values when the variables change."""

@@ -1,5 +1,6 @@
 """What every format of export shares: its inputs, its computation, its description, and the check of its actions."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,8 +34,6 @@ class Interface:
         self.policy, self._is_atari, self._wrappers = policy, is_atari, wrappers
         networks = policy.agent.holdings.networks() if policy.agent else [policy.model]
         self._weights = [(each, each.numpy()) for network in networks for each in network.variables]
-        if policy.agent:
-            policy.agent.holdings.make_constant()
         self._taken_names = {"state", "actions", "next_state"}
         self.fields = fields_of(policy.spaces.observation)
         self.parts = {path: self.new_spec(path, field.space) for path, field in self.fields.items()}
@@ -56,7 +55,10 @@ class Interface:
     def act(self, parts: Mapping[Path, tf.Tensor], *state: tf.Tensor) -> dict[str, tf.Tensor]:
         policy, packed = self.policy, _packed(nested(parts), self.policy.spaces.observation)
         # As constants: a loaded function does not keep variables alive, and converters need them so.
-        with keras.StatelessScope([(each, tf.constant(value)) for each, value in self._weights]):
+        with (
+            keras.StatelessScope([(each, tf.constant(value)) for each, value in self._weights]),
+            policy.agent.holdings.as_constants() if policy.agent else contextlib.nullcontext(),
+        ):
             _, actions, next_state = policy.step(packed, *state)
         return {"actions": actions, "next_state": next_state} if state else {"actions": actions}
 

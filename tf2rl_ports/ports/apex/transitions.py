@@ -107,6 +107,7 @@ def fold(windows: Sequence[Window], gamma: float, clips_rewards: bool) -> Rows:
 def actors_errors(windows: Sequence[Window], transitions: Rows) -> np.ndarray:
     """Absolute TD errors from the values that the actor computed anyway in order to act, as in the paper."""
     value, next_value = np.array([(window[0].value, window[-1].next_value) for window in windows]).T
+    next_value[transitions.discount == 0] = 0  # After the last step a network may mask every action.
     return np.abs(transitions.reward + transitions.discount * next_value - value)
 
 
