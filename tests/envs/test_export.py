@@ -174,7 +174,7 @@ def test_no_file_is_overwritten(name, tmp_path):
 
 
 def test_integer_keys_are_given_as_text_and_wrappers_are_named(tmp_path):
-    space = Dict({0: PAIR, 1: PAIR}, seed=0)
+    space = Dict({0: PAIR, 1: Box(-1, 1, (2,), np.float64)}, seed=0)
     run = untrained("paac", tmp_path / "run", space, Dict(turn=PAIR), "wrappers = [@flatten_action]")
     folder, seen = tf2rl_ports.export(run, tmp_path / "export"), [space.sample() for _ in range(3)]
     actions = tf.saved_model.load(folder).act(batch_of([{"0": each[0], "1": each[1]} for each in seen]))

@@ -23,7 +23,7 @@ OBSERVATIONS = [
 ACTIONS = {
     "dqn": [Discrete(3), Discrete(2, start=-1)],
     "ppo": [Discrete(3), MultiDiscrete([2, 3]), Box(-2, 5, (2,))],
-    "td3": [Box(-2, 5, (2,))],
+    "td3": [Box(-2, 2, (2,))],
 }
 KERAS_OPTIONS = [
     None,
@@ -42,7 +42,7 @@ class Keep(tf2rl_ports.Callback):
     ("port", "examples"),
     [
         ("dqn", 2),
-        *[pytest.param(port, 3, marks=pytest.mark.extended) for port in ("ppo", "td3")],
+        *[pytest.param(port, 2, marks=pytest.mark.extended) for port in ("ppo", "td3")],
         *[pytest.param(port, 12, marks=pytest.mark.slow) for port in ACTIONS],
     ],
 )

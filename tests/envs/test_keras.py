@@ -109,6 +109,10 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_optimizer_steps_as_in_fit(name, devices, execution):
     fitted, where = dense(kernel_constraint="max_norm"), Devices(devices)
+    if (name, devices) == ("accumulated", 2):
+        with where.scope(), pytest.raises(BadInput, match="cannot accumulate gradients on several devices"):
+            Regression(dense(), OPTIMIZERS[name](), devices=where)
+        return
     with where.scope():
         agent = Regression(copy_of(fitted), OPTIMIZERS[name](), devices=where, execution=execution)
     fitted.compile(OPTIMIZERS[name](), "mse", run_eagerly=True)

@@ -164,6 +164,12 @@ class KerasOptimizer(Optimizer):
     def __init__(self, optimizer: keras.Optimizer, variables: Sequence[Any], *, follows_rate: bool) -> None:
         super().__init__(variables)
         self.keras, self._follows_rate, self._weights = optimizer, follows_rate, list(variables)
+        self.inner = getattr(optimizer, "inner_optimizer", optimizer)
+        """The one that holds the options, also under a `LossScaleOptimizer`."""
+        if self.inner.gradient_accumulation_steps and tf.distribute.has_strategy():
+            raise BadInput(
+                "Keras cannot accumulate gradients on several devices. Use one, or a larger batch."
+            )
         if not optimizer.built:
             optimizer.build(self._weights)
         self.slots = list(map(backing, optimizer.variables))

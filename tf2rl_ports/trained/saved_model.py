@@ -18,6 +18,13 @@ def write(interface: Interface, screens: RawScreens | None, folder: pathlib.Path
     space = policy.spaces.observation
     # Just the parts that are read; then the whole observation.
     specs = [_spec(interface, space, (), whole) for whole in (False, True)]
+    wide = {
+        interface.parts[path].name for path, field in interface.fields.items() if field.space.dtype == "f8"
+    }
+    if wide:  # A loaded function converts no array of float64.
+        specs.append(
+            tf.nest.map_structure(lambda each: _widened(each) if each.name in wide else each, specs[1])
+        )
     if isinstance(space, Observed) and not space.reading.packs:
         specs.append(policy.signature(None))
     module.act, serving = _traced(interface, lambda observations: observations, specs)
@@ -102,6 +109,10 @@ def _spec(interface: Interface, space: Any, path: Path, whole: bool) -> Any:
     if isinstance(space, gym.spaces.Tuple):
         return tuple(_spec(interface, part, (*path, index), whole) for index, part in enumerate(space.spaces))
     return interface.parts.get(path) or interface.new_spec(path, space)
+
+
+def _widened(spec: tf.TensorSpec) -> tf.TensorSpec:
+    return tf.TensorSpec(spec.shape, tf.float64, spec.name)
 
 
 def _part_at(value: Any, path: Path) -> Any:
