@@ -52,7 +52,7 @@ PARTS = {
     "batch_norm": lambda: [layers.BatchNormalization()],
     "dropout": lambda: [layers.Dropout(0.5)],
     "lambda": lambda: [layers.Lambda(lambda features: tf.tanh(features) + 1)],
-    "own_code": lambda: [layers.Dense(4, lambda x: x * x, kernel_regularizer=lambda w: tf.reduce_sum(w * w))],
+    "own_code": lambda: [layers.Dense(4, lambda x: x * x, kernel_regularizer="l2")],
     "own_layers": lambda: [Gate(4), Shift(np.arange(4, dtype="f4"))],
     "twice": lambda: 2 * [layers.Dense(4, "tanh")],
     "inner_model": lambda: [keras.Sequential([layers.Dense(4, activity_regularizer="l2")])],
@@ -81,4 +81,5 @@ def generated(shape, size, kind="functional", parts=(), with_value=False):
         outputs = features
         for layer in (*hidden_layers(parts), layers.Dense(size)):
             outputs = layer(outputs)
+    outputs = keras.ops.tanh(outputs)  # An actor's must lie in [-1, 1].
     return keras.Model(inputs, [outputs, layers.Dense(1)(features)] if with_value else outputs)

@@ -39,7 +39,7 @@ class Memory(keras.Layer):
     """
 
     def __init__(self, units: int, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(**{"name": "lstm", **options})
         self._units = units
 
     def build(self, features_shape: Any) -> None:
@@ -86,7 +86,7 @@ def with_memory(observation: Any, features: Any, units: int | None) -> tuple[Any
     if not units:
         return observation, features, []
     inputs = [observation, keras.Input((2 * units,), name="memory"), keras.Input((), name="first")]
-    features, memory = Memory(units, name="lstm")(features, *inputs[1:])
+    features, memory = Memory(units)(features, *inputs[1:])
     return inputs, features, [memory]
 
 
