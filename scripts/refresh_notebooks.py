@@ -14,11 +14,22 @@ from nbclient import NotebookClient
 FOLDER = Path(__file__).resolve().parent.parent / "notebooks"
 MAX_BYTES = 1_000_000
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.:/<~])/[a-z]+/[\w./-]+")
+_PROGRESS_LINE = re.compile(r"^step [\d,/]+  [\d,]+ steps/s.*\n", re.MULTILINE)
 
 
 def execute(notebook: nbformat.NotebookNode, folder: Path | str) -> None:
     options = {"record_timing": False, "coalesce_streams": True}
     NotebookClient(notebook, resources={"metadata": {"path": str(folder)}}, **options).execute()
+
+
+def drop_progress(notebook: nbformat.NotebookNode) -> None:
+    """A run's progress lines tell only how busy the machine was."""
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            for output in cell.outputs:
+                if output.output_type == "stream":
+                    output.text = _PROGRESS_LINE.sub("", output.text)
+            cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
 
 
 def faults_of(notebook: nbformat.NotebookNode) -> list[str]:
@@ -35,6 +46,7 @@ def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
         execute(notebook, folder)
+    drop_progress(notebook)
     if faults := faults_of(notebook):
         sys.exit(f"{path.name} is left as it was: {'; '.join(faults)}.")
     nbformat.write(notebook, path)
