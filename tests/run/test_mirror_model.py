@@ -185,7 +185,7 @@ class World:
 
 def test_no_copy_ever_gets_worse(tmp_path, monkeypatch, notices):
     seen = collections.Counter()
-    for seed in [*range(SEEDS), LATE_ARRIVAL]:
+    for seed in sorted({*range(SEEDS), LATE_ARRIVAL}):
         world, machine = World(tmp_path / str(seed), seed, monkeypatch), 0
         for event in world.rng.choices(list(EVENTS), list(EVENTS.values()), k=60):
             machine ^= world.rng.random() < 0.2
