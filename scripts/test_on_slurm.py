@@ -32,7 +32,7 @@ FOLDERS = {"apex": "runs/apex", "mpi_pg": "runs/breakout"}
 SIZES = """
 import os
 from tf2rl_ports.ports.apex.cluster.roles import Role, role_of
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
+from tf2rl_ports.ports.mpi_pg import given_place
 role = role_of(Role(), os.environ)
 print("sizes", given_place().size, role.num_actors + 1 if role else 1)
 """

@@ -17,7 +17,7 @@ from tf2rl_ports import BadInput
 from tf2rl_ports.agents import ActorCritic, Rollout
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.actor_critic.loop import anneal
-from tf2rl_ports.ports.actor_critic.networks import build_network
+from tf2rl_ports.ports.actor_critic.port import A3C
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.distributions import Gaussian, categorical, floored_softmax
 
@@ -186,7 +186,7 @@ def test_gaussian_noise_is_per_dimension_and_only_bounds_clip_it():
 @pytest.mark.parametrize(("limit", "mean"), [(None, -18.0), (2, -1.8)])
 def test_a_mean_limit_squashes_the_means_and_not_the_deviations(limit, mean):
     settings = settings_of("paac/origin", mean_limit=limit, initial_deviation=math.e**3)
-    model = build_network(settings, Spaces(FLAT.observation, Box(-1, 1, (1,))))
+    model = A3C().network(settings, Spaces(FLAT.observation, Box(-1, 1, (1,))))
     kernel, _ = model.get_layer("policy").get_weights()
     model.get_layer("policy").set_weights([0 * kernel, np.float32([-18])])
     parameters, _ = model(np.zeros((1, *FLAT.observation.shape), np.float32))
@@ -203,7 +203,7 @@ def test_glpq_temperature_moves_only_with_a_final_probability(final, probability
 
 def test_the_nature_network():
     settings = settings_of("paac/origin", conv_filters=[32, 64, 64], fc_units=512)
-    model = build_network(settings, Spaces(Box(0, 255, (84, 84, 4), np.uint8), Discrete(6)))
+    model = A3C().network(settings, Spaces(Box(0, 255, (84, 84, 4), np.uint8), Discrete(6)))
     assert model.count_params() == 8224 + 32_832 + 36_928 + 3137 * 512 + 513 * 7
 
 
@@ -222,7 +222,7 @@ def test_the_nature_network():
 )
 def test_what_cannot_work_is_refused(values, spaces, message):
     with pytest.raises(BadInput, match=message):
-        build_network(settings_of("a3c/origin", **values), spaces)
+        A3C().network(settings_of("a3c/origin", **values), spaces)
 
 
 @pytest.mark.extended

@@ -5,7 +5,7 @@ import os
 import threading
 
 from tests.support import bindings_for
-from tf2rl_ports.ports.apex.cluster.actor_process import act
+from tf2rl_ports.ports.apex.actor import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, checked_free, endpoint_at
 from tf2rl_ports.ports.apex.messages import Welcome

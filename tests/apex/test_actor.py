@@ -13,7 +13,7 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env, survey
-from tf2rl_ports.ports.apex.parts import fixed_epsilon
+from tf2rl_ports.ports.apex.settings import fixed_epsilon
 from tf2rl_ports.ports.apex.transitions import NStepWindows, Resample, Rows, Step, fold
 
 

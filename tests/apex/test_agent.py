@@ -19,7 +19,6 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env
 from tf2rl_ports.ports.apex.messages import WeightVector
-from tf2rl_ports.ports.apex.networks import q_network
 from tf2rl_ports.ports.apex.port import ApexPort
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.transitions import WeightedTransitions
@@ -128,7 +127,7 @@ def test_an_own_act_sees_in_evaluation_what_it_sees_in_an_actor():
 
 
 def test_the_dueling_head_centres_its_advantages():
-    network = q_network(config_of().settings, VECTORS)
+    network = ApexPort().network(config_of().settings, VECTORS)
     batch = observations(VECTORS, 4, np.random.default_rng(0))
     value = keras.Model(network.input, network.get_layer("value_out").output)(batch)
     np.testing.assert_allclose(np.mean(network(batch), axis=1), value[:, 0], atol=1e-4)

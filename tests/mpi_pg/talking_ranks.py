@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from tf2rl_ports.ports.mpi_pg.mpi import links, ranks
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
+from tf2rl_ports.ports.mpi_pg import given_place
+from tf2rl_ports.ports.mpi_pg.mpi import ranks
 
 STALL_SECONDS = 2
 
@@ -33,10 +33,10 @@ def follow(leader, rank):
 
 
 if __name__ == "__main__":
-    comm = links.join(given_place())
+    comm = ranks.join(given_place())
     comm.Barrier()
-    with links.aborting_on_error(comm):
+    with ranks.aborting_on_error(comm):
         if comm.rank == 0:
-            lead(ranks.Others([links.MpiLink(comm, rank) for rank in (1, 2)], STALL_SECONDS))
+            lead(ranks.Others([ranks.MpiLink(comm, rank) for rank in (1, 2)], STALL_SECONDS))
         else:
-            follow(ranks.Leader(links.MpiLink(comm, 0), comm.rank), comm.rank)
+            follow(ranks.Leader(ranks.MpiLink(comm, 0), comm.rank), comm.rank)

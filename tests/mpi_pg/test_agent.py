@@ -11,7 +11,6 @@ from tf2rl_ports import BadInput, RunFailure, Transitions
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.mpi_pg.networks import policy_value_network
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
 from tf2rl_ports.rl.episode_steps import Steps, chunks_of, joined
 
@@ -142,7 +141,7 @@ def test_transitions_give_the_rows_that_their_episodes_would(value_target):
 
 def test_the_trunks_pool_can_be_connected():
     frames = Spaces(Box(0, 255, (84, 84, 1), np.uint8), Discrete(4))
-    model = policy_value_network(settings_of("mpi_pg/breakout", trunk_pool=2), frames)
+    model = MpiPgPort().network(settings_of("mpi_pg/breakout", trunk_pool=2), frames)
     assert model.get_layer("value_out").kernel.shape == (3 * 3 * 32, 1)
     with pytest.raises(BadInput, match="trunk_pool"):
-        policy_value_network(settings_of("mpi_pg/breakout", trunk_pool=6), frames)
+        MpiPgPort().network(settings_of("mpi_pg/breakout", trunk_pool=6), frames)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from tests.environments import registered
 from tests.support import settings_of, trainer_of
 from tf2rl_ports.envs.make import protocol_of
-from tf2rl_ports.ports.mpi_pg.frames import small_grey_frame
 from tf2rl_ports.ports.mpi_pg.loop import Sampler
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
+from tf2rl_ports.ports.mpi_pg.settings import small_grey_frame
 from tf2rl_ports.rl.returns import lambda_returns
 
 numbers, fractions = st.floats(-100, 100), st.floats(0, 1)

@@ -10,9 +10,8 @@ import tf2rl_ports
 from tests.environments import registered
 from tests.support import bindings_for, settings_of
 from tf2rl_ports import BadInput
-from tf2rl_ports.ports.mpi_pg import before_tensorflow
-from tf2rl_ports.ports.mpi_pg.mpi import links
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
+from tf2rl_ports.ports.mpi_pg import before_tensorflow, given_place
+from tf2rl_ports.ports.mpi_pg.mpi import ranks
 
 
 def train(out, **options):
@@ -67,7 +66,7 @@ def test_ranks_that_mpi_does_not_join_refuse(launched_with, monkeypatch):
         sys.modules, "mpi4py", SimpleNamespace(MPI=SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1)))
     )
     with pytest.raises(BadInput, match="started 2 processes, but MPI joins 1"):
-        links.join(given_place())
+        ranks.join(given_place())
 
 
 def test_more_ranks_than_episodes_are_refused(tmp_path):

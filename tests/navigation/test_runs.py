@@ -22,7 +22,7 @@ from tests.support import (
 )
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.navigation.a3c.loop import A3CWorker
+from tf2rl_ports.ports.navigation.loop import A3CWorker
 from tf2rl_ports.ports.navigation.tasks import load_tasks, make_task_env
 from tf2rl_ports.rl.weights import values_of
 

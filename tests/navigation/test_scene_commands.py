@@ -10,9 +10,19 @@ import pytest
 
 from tests.navigation.scenes import SMALL_ROOM, small_room_with
 from tf2rl_ports.cli.main import main
-from tf2rl_ports.ports.navigation.scenes.features import random_features, thumbnail
-from tf2rl_ports.ports.navigation.scenes.floor_plan import draw_floor_plan, states_of
-from tf2rl_ports.ports.navigation.scenes.graph import BACKWARD, FORWARD, TURN_LEFT, TURN_RIGHT, distances_to
+from tf2rl_ports.ports.navigation.scenes.generate import (
+    draw_floor_plan,
+    random_features,
+    states_of,
+    thumbnail,
+)
+from tf2rl_ports.ports.navigation.scenes.graph import (
+    BACKWARD,
+    FORWARD,
+    TURN_LEFT,
+    TURN_RIGHT,
+    distances_to,
+)
 from tf2rl_ports.ports.navigation.scenes.ray_caster import RayCaster
 from tf2rl_ports.ports.navigation.scenes.resnet import resnet_features
 from tf2rl_ports.ports.navigation.scenes.scene import read_scene

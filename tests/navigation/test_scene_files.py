@@ -7,8 +7,7 @@ import pytest
 from tests.navigation.scenes import SMALL_ROOM, small_room_with, with_entry
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.scenes.graph import distances_to, random_walk
-from tf2rl_ports.ports.navigation.scenes.scene import read_scene
-from tf2rl_ports.ports.navigation.scenes.summary import summarize
+from tf2rl_ports.ports.navigation.scenes.scene import read_scene, summarize
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Role, endpoint_at, role_of
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place
+from tf2rl_ports.ports.mpi_pg import given_place
 
 SHELL = {
     "SLURM_PTY_PORT": "44965",

@@ -14,7 +14,7 @@ from tf2rl_ports.agents import ActorCritic, Rollout
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.actor_critic.frames import origin_frame
-from tf2rl_ports.ports.actor_critic.networks import pixel_scaling
+from tf2rl_ports.ports.actor_critic.port import pixel_scaling
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.registry import get_port
 

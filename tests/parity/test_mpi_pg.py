@@ -6,7 +6,6 @@ from tests.parity.cases import cases, named_weights
 from tests.support import settings_of, trainer_of
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.ports.mpi_pg.networks import policy_value_network
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
 from tf2rl_ports.rl.episode_steps import Steps
 
@@ -70,7 +69,7 @@ def test_frames(case, monkeypatch):
     screens = iter(inputs["frames"])
     monkeypatch.setattr(env.unwrapped, "step", lambda action: (next(screens), 0.0, False, False, {}))
     observations = np.array([env.step(0)[0] for _ in inputs["frames"]])
-    model = policy_value_network(settings, Spaces.of(env))
+    model = MpiPgPort().network(settings, Spaces.of(env))
     frames = keras.Model(model.input, model.get_layer("trunk").input)(observations).numpy()
     case.check(
         {

@@ -45,7 +45,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
 
 def _make(args: argparse.Namespace) -> None:
     from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
-    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+    from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
     room = Room(args.width, args.depth, args.seed, args.obstacles)
     _require_free(args)
@@ -54,8 +54,8 @@ def _make(args: argparse.Namespace) -> None:
 
 
 def _from_layout(args: argparse.Namespace) -> None:
-    from tf2rl_ports.ports.navigation.scenes.layout import scene_from_layout
-    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+    from tf2rl_ports.ports.navigation.scenes.generate import scene_from_layout
+    from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
     _require_free(args)
     scene_from_layout(args.layout, args.file)
@@ -70,7 +70,7 @@ def _require_free(args: argparse.Namespace) -> None:
 
 
 def _check(args: argparse.Namespace) -> None:
-    from tf2rl_ports.ports.navigation.scenes.summary import summarize
+    from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
     print(summarize(args.file, args.goals))
 

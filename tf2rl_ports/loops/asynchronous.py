@@ -66,10 +66,6 @@ class AsynchronousLoop(Loop, Generic[W]):
     def cycle(self, run: Run, index: int) -> bool:
         """One rollout and update of that worker, in any thread. False once the run has all its steps."""
 
-    def count_updates(self, run: Run, count: int = 1) -> None:
-        with self.counting:
-            run.updates += count
-
     @contextlib.contextmanager
     def running(self, run: Run) -> Iterator[None]:
         self._going = run.proceed()

@@ -40,6 +40,12 @@ _OWN_SHARE_OF_STALL = 0.9
 """A hung worker is reported a little before the run's own watchdog would, since this message can name it."""
 
 
+def factory_of(settings: Any, name: str) -> Callable[..., gym.Env]:
+    given = {key: getattr(settings, key, None) for key in ("atari", "wrappers", "max_episode_steps")}
+    options = {key: value for key, value in given.items() if value}
+    return functools.partial(make_env, name, handling=settings.env_handling, **options)
+
+
 class GymPort(Port[S]):
     """A port names its `settings_type` and `agent_type`, and writes `network` and `create_agent`."""
 
@@ -64,10 +70,7 @@ class GymPort(Port[S]):
 
     def env_factory(self, settings: S) -> Callable[..., gym.Env]:
         """It may be sent to a process without TensorFlow, so it must not refer to `settings`."""
-        given = {name: getattr(settings, name, None) for name in ("atari", "wrappers", "max_episode_steps")}
-        options = {name: value for name, value in given.items() if value}
-        name = getattr(settings, settings.flags["env"])
-        return functools.partial(make_env, name, handling=settings.env_handling, **options)
+        return factory_of(settings, getattr(settings, settings.flags["env"]))
 
     def make_env(self, settings: S, *, render: bool = False) -> gym.Env:
         return self.env_factory(settings)(render=render)

@@ -1,11 +1,13 @@
 """Builds the optimizer that a configuration chooses: one of a port's own, or any of Keras's."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from tf2rl_ports.config import Part
+from tf2rl_ports.config.parts import Options
 from tf2rl_ports.errors import BadInput, did_you_mean
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import Adam, KerasOptimizer, Optimizer, as_optimizer
@@ -26,12 +28,17 @@ def keras_optimizer(*, name: str = "Adam", options: dict[str, Any] | None = None
         raise BadInput(f"keras_optimizer.options do not suit {name}: {error}") from error
 
 
-def build_optimizer(part: Part, model: keras.Layer, *further: Any) -> Optimizer:
+OPTIMIZERS: Options = {"adam": Adam, "keras_optimizer": keras_optimizer}
+
+
+def build_optimizer(part: Callable[..., Any], model: keras.Layer, *further: Any) -> Optimizer:
     """A port's own part is called with the trainable variables and `further`, which `Adam` does not take.
 
     A part that needs no argument gives a Keras optimizer. That keeps its own learning rate, unless it is
-    `keras_optimizer` with no rate among its options.
+    `keras_optimizer` with no rate among its options. In the place of a part, a port may give its origin's rule.
     """
+    if not isinstance(part, Part):
+        return part(weights.trainable(model))
     parameters = inspect.signature(part.function).parameters.values()
     positional = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     needs_variables = any(each.default is each.empty and each.name not in part.bound() for each in positional)

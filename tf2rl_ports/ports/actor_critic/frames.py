@@ -1,6 +1,5 @@
 """The Atari pipelines: the origin's, and the papers'. Worker processes import this, so no TensorFlow."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import cv2
@@ -10,7 +9,7 @@ from ale_py import ALEInterface
 
 from tf2rl_ports.envs.atari import emulator, old_frameskip
 from tf2rl_ports.envs.catch import bilinear
-from tf2rl_ports.envs.stages import Conversion, FrameStack, LifeEpisodes, playfield_atari
+from tf2rl_ports.envs.stages import Conversion, FrameStack, LifeEpisodes
 from tf2rl_ports.quantities import Count, Fault, Fraction
 
 Shape = tuple[int, int]
@@ -122,10 +121,3 @@ def paper_atari(
     return FrameStack(
         LifeEpisodes(env) if life_episodes else env, conversion.resize, depth, conversion=conversion
     )
-
-
-PIPELINES: dict[str, Callable[..., gym.Env]] = {
-    "origin_atari": origin_atari,
-    "paper_atari": paper_atari,
-    "playfield_atari": playfield_atari,
-}

@@ -1,43 +1,49 @@
-"""The origin's two loops. A3C's threads each play up to `t_max` steps and update; PAAC does so for all at once."""
+"""The origin's two loops, with its files and tags.
 
+A3C's threads each play up to `t_max` steps and update; PAAC does so for all at once.
+"""
+
+import ast
 import contextlib
+import pprint
+import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+import tf2rl_ports
 from tf2rl_ports.agents.actor_critic import ActorCritic
+from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.errors import require_finite
 from tf2rl_ports.loops.asynchronous import AsynchronousLoop
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop
 from tf2rl_ports.loops.collector import Collector
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.policy.evaluation import Evaluation
-from tf2rl_ports.ports.actor_critic import logs
-from tf2rl_ports.ports.actor_critic.layers import GLPQ, glpq_temperature
+from tf2rl_ports.ports.actor_critic.models import GLPQ, glpq_temperature
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings, PAACSettings
 from tf2rl_ports.ports.actor_critic.window import Window
 from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.rl.schedules import linear
+from tf2rl_ports.run.files import write_text
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
 
+_LOG_EVERY_UPDATES = 50
 
-@dataclass
-class Worker:
-    collector: Collector
-    updates: int = 0
-    last_step: int = 0
+
+class Worker(Collector):
+    updates = 0
+    last_step = 0
     """The run's step count after this worker's last rollout."""
 
-    @property
-    def agent(self) -> Any:
-        return self.collector.agent
-
     def state(self) -> State:
-        return {**self.collector.state(), "updates": self.updates}
+        return {**super().state(), "updates": self.updates}
 
     def restore(self, state: State) -> None:
-        self.collector.restore(state)
+        super().restore(state)
         self.updates = state["updates"]
 
 
@@ -50,7 +56,9 @@ class ScoredLoop(Loop):
 
     @contextlib.contextmanager
     def running(self, run: Run) -> Iterator[None]:
-        self._scores = logs.begin(run)
+        if not (path := run.folder / "hyper_parameters.txt").exists():
+            write_text(path, _hyper_parameters(run))
+        self._scores = run.logs.file("scores.csv", "Episode,Score")
         with super().running(run):
             yield
 
@@ -66,22 +74,18 @@ class ScoredLoop(Loop):
 class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
     saved, trains_during_evaluation = ("evaluations", "reward_normalizer"), True
 
-    def __init__(
-        self, settings: ActorCriticSettings, agent: ActorCritic, collectors: Sequence[Collector]
-    ) -> None:
+    def __init__(self, settings: ActorCriticSettings, agent: ActorCritic, workers: Sequence[Worker]) -> None:
         episodes = settings.eval_episodes
         schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes)
-        super().__init__(
-            agent, schedule, list(map(Worker, collectors)), len(collectors), settings.stall_seconds
-        )
-        self.settings, self.reward_normalizer = settings, collectors[0].rule.normalizer
+        super().__init__(agent, schedule, workers, len(workers), settings.stall_seconds)
+        self.settings, self.reward_normalizer = settings, workers[0].rule.normalizer
 
     def cycle(self, run: Run, index: int) -> bool:
         settings, worker = self.settings, self.workers[index]
         if run.agent_steps >= settings.steps if settings.steps else settings.is_finished_at(worker.last_step):
             return False
         worker.agent.synchronize()
-        rollout = worker.collector.collect(run)
+        rollout = worker.collect(run)
         if rollout is None:
             return False
         worker.last_step = run.agent_steps
@@ -90,16 +94,17 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
         require_finite(metrics["loss"])
         anneal(settings, self.agent, run)
         if index == min(1, settings.n_threads - 1):
-            logs.log_update(run, "CombinedLoss_1/Agent1", worker.updates, worker.agent, metrics)
+            _log_update(run, "CombinedLoss_1/Agent1", worker.updates, worker.agent, metrics)
         worker.updates += 1
-        self.count_updates(run)
+        with self.counting:
+            run.updates += 1
         return True
 
     @contextlib.contextmanager
     def running(self, run: Run) -> Iterator[None]:
         for worker in self.workers:
             worker.last_step = run.agent_steps
-        players: list[Any] = [worker.collector.environments for worker in self.workers]
+        players: list[Any] = [worker.environments for worker in self.workers]
         shown = [each.players[0].env for each in players if self.settings.render]
         with contextlib.closing(Window(shown)) as self._window, super().running(run):
             yield
@@ -110,7 +115,7 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
 
     def close(self) -> None:
         for worker in self.workers:
-            worker.collector.environments.close()
+            worker.environments.close()
 
 
 class PAACLoop(ScoredLoop, OnPolicyLoop[PAACSettings]):
@@ -120,7 +125,7 @@ class PAACLoop(ScoredLoop, OnPolicyLoop[PAACSettings]):
 
     def after_update(self, run: Run, rollout: Rollout, metrics: dict[str, float]) -> None:
         anneal(self.settings, self.agent, run)
-        logs.log_update(run, "CombinedLoss/PAACAgent", run.updates, self.agent, metrics)
+        _log_update(run, "CombinedLoss/PAACAgent", run.updates, self.agent, metrics)
 
 
 def anneal(settings: ActorCriticSettings, agent: Any, run: Run) -> None:
@@ -130,3 +135,35 @@ def anneal(settings: ActorCriticSettings, agent: Any, run: Run) -> None:
         for layer in agent.model.layers:
             if isinstance(layer, GLPQ):
                 layer.temperature.assign(glpq_temperature(probability, agent.spaces.action_size))
+
+
+def _log_update(run: Run, scope: str, number: int, agent: Agent, metrics: dict[str, float]) -> None:
+    """Against the origin's T, which starts at 1."""
+    if number % _LOG_EVERY_UPDATES == 0:
+        tags = {f"{scope}/Loss": metrics["loss"]}
+        if (values := agent.latest.get("value")) is not None:
+            tags[f"{scope}/MaxAbsValue"] = np.abs(values).max()
+        run.log(tags | metrics, run.agent_steps + 1)
+    if number == 0 and (graph := agent.execute.graph_of_update()):
+        run.board.event(graph_def=graph)
+
+
+def _hyper_parameters(run: Run) -> str:
+    values = {"log_dir": str(run.folder), "git_description": _git_description()}
+    for name, text in run.config.bindings().items():
+        try:
+            value = ast.literal_eval(text)
+        except (SyntaxError, ValueError):
+            value = text  # A reference to a part.
+        values[name.removeprefix(f"{run.config.owner}.")] = value
+    return pprint.pformat(values) + "\n"
+
+
+def _git_description() -> str:
+    """The commit of a checkout; the version of an installed package."""
+    root = Path(tf2rl_ports.__file__).parent.parent
+    try:
+        command = ["git", "--git-dir", str(root / ".git"), "describe", "--always"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return tf2rl_ports.__version__

@@ -1,29 +1,40 @@
-"""Builds the agent and the loop of A3C and of PAAC from their settings."""
+"""The policy-and-value network, and how the agent and the loop of A3C and of PAAC are built from their settings."""
 
 import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import gymnasium as gym
 import keras
+import numpy as np
 
 from tf2rl_ports.agents.actor_critic import ActorCritic
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs import CATCH
 from tf2rl_ports.envs.player import Players
+from tf2rl_ports.envs.reading import Observed, Reading
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.loops.asynchronous import thread_agents
-from tf2rl_ports.loops.collector import Collector, ReturnRule
+from tf2rl_ports.loops.collector import ReturnRule
 from tf2rl_ports.ports.actor_critic import tf1
-from tf2rl_ports.ports.actor_critic.loop import A3CLoop, PAACLoop
-from tf2rl_ports.ports.actor_critic.networks import build_network
+from tf2rl_ports.ports.actor_critic.loop import A3CLoop, PAACLoop, Worker
+from tf2rl_ports.ports.actor_critic.models import (
+    GLPQ,
+    LPQ,
+    Architecture,
+    LocalWeightSharing,
+    glpq_temperature,
+)
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings, PAACSettings
 from tf2rl_ports.ports.actor_critic.window import require_window
+from tf2rl_ports.rl import layers
 from tf2rl_ports.rl.distributions import distribution_for
+from tf2rl_ports.rl.heads import WithLogDeviations, users_policy_network, with_memory
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.training.contract import Plan
 from tf2rl_ports.training.gym_port import OnPolicyPort
@@ -38,7 +49,30 @@ class ActorCriticPort(OnPolicyPort[S]):
     agent_type, weight_copies, rollout_settings = ActorCritic, 2, ("t_max", "n_threads")
 
     def network(self, settings: S, spaces: Spaces) -> keras.Model:
-        return build_network(settings, spaces)
+        """Maps observations to the policy's parameters [N, P] and values [N, 1]; see `ActorCritic` for an LSTM."""
+        if settings.network:
+            return users_policy_network(
+                settings.network, spaces, settings.initial_deviation, settings.mean_limit
+            )
+        space, architecture = spaces.observation, settings.model()
+        observation, features = _input(settings, space, architecture.kernels[: len(settings.conv_filters)])
+        if len(features.shape) == 4:
+            actor = critic = _convolutional_trunk(settings, architecture, features)
+        elif architecture.needs_images:
+            raise BadInput(
+                f"The model {settings.model.name} needs images of at least 32 pixels a side, and the observations are "
+                f"{Reading.of(space)}."
+            )
+        else:
+            actor = _tower(settings, features, "actor")
+            critic = actor if settings.lstm_units else _tower(settings, features, "critic")
+        inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
+        critic = actor if memory else critic
+        policy, value = _policy_head(settings, spaces, actor.shape[-1]), _dense(critic.shape[-1], 1, "value")
+        parameters = policy(actor)
+        if spaces.continuous:
+            parameters = WithLogDeviations(settings.initial_deviation, settings.mean_limit)(parameters)
+        return keras.Model(inputs, (parameters, value(critic), *memory))
 
     def create_agent(
         self, settings: S, spaces: Spaces, model: keras.Model, make: Callable[..., ActorCritic]
@@ -98,14 +132,77 @@ class A3C(ActorCriticPort[ActorCriticSettings]):
         if settings.render:
             require_window()
         agent, counting = self.make_agent(settings, plan.spaces, devices), threading.Lock()
-        agent.usual_rows, rule, collectors = settings.t_max, self.return_rule(settings, plan.protocol), []
+        agent.usual_rows, rule, workers = settings.t_max, self.return_rule(settings, plan.protocol), []
         make_env = functools.partial(self.make_env, settings, render=settings.render)
         for index, own in enumerate(thread_agents(agent, devices, [None] * settings.n_threads)):
             player = Players(make_env, [derived_seed(settings.seed, "environment", index)])
             rng = stream(settings.seed, "explore", index)
-            collectors.append(Collector(own, player, settings.t_max, rule, rng, index, counting))
-        return Trainer(self, settings, A3CLoop(settings, agent, collectors))
+            workers.append(Worker(own, player, settings.t_max, rule, rng, index, counting))
+        return Trainer(self, settings, A3CLoop(settings, agent, workers))
 
 
 class PAAC(ActorCriticPort[PAACSettings]):
     settings_type, loop_type = PAACSettings, PAACLoop
+
+
+def pixel_scaling(settings: ActorCriticSettings) -> keras.Layer:
+    """Frames stay uint8 up to this layer. The origin centres Atari's, and leaves Catch's as they are."""
+    origins = (0.0, 255.0) if settings.env == CATCH else (-1.0, 127 / 128)
+    black, white = settings.pixel_range or origins
+    return keras.layers.Rescaling((white - black) / 255, black)
+
+
+def _input(
+    settings: ActorCriticSettings, space: Any, kernels: Sequence[tuple[int, int]]
+) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """Plain bytes get the origin's scaling. Any other image gets `pixel_range` only if that is set."""
+    if space.dtype == np.uint8 and not isinstance(space, Observed):
+        return layers.observation_input(space, kernels, pixel_scaling(settings))
+    observation, features = layers.observation_input(space, kernels)
+    if settings.pixel_range and isinstance(space, Observed) and len(features.shape) == 4:
+        black, white = settings.pixel_range
+        features = keras.layers.Rescaling(white - black, black)(features)
+    return observation, features
+
+
+def _convolutional_trunk(
+    settings: ActorCriticSettings, architecture: Architecture, features: keras.KerasTensor
+) -> keras.KerasTensor:
+    shapes = zip(settings.conv_filters, architecture.kernels, strict=False)
+    for number, (filters, (size, stride)) in enumerate(shapes, start=1):
+        if min(features.shape[1:3]) < size:
+            raise BadInput(f"The images are too small for {len(settings.conv_filters)} convolutions.")
+        if sharing := architecture.local_weight_sharing:
+            layer = LocalWeightSharing(filters, size, stride, sharing == "glorot", name=f"conv{number}")
+        else:
+            initializers = layers.fan_in_uniform(size**2 * features.shape[-1])
+            layer = keras.layers.Conv2D(filters, size, stride, name=f"conv{number}", **initializers)
+        features = layer(features)
+        if architecture.last_relu or number < len(settings.conv_filters):
+            features = keras.layers.ReLU()(features)
+    summary = architecture.summary(name="spatial_softmax") if architecture.summary else keras.layers.Flatten()
+    features = summary(features)
+    return keras.layers.ReLU()(_dense(features.shape[-1], settings.fc_units, "fc")(features))
+
+
+def _tower(settings: ActorCriticSettings, features: keras.KerasTensor, name: str) -> keras.KerasTensor:
+    for number, units in enumerate(settings.hidden_units, start=1):
+        features = _dense(features.shape[-1], units, f"{name}{number}", settings.hidden_activation)(features)
+    return features
+
+
+def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> keras.Layer:
+    head, actions = settings.model().head, spaces.action_size
+    if head == "dense":
+        return _dense(width, actions, "policy")
+    if not spaces.discrete or actions < 2:
+        raise BadInput(
+            f"The model {settings.model.name} chooses among Discrete actions, not {spaces.action}."
+        )
+    kind = LPQ if head == "lpq" else GLPQ
+    temperature = settings.lpq_temp if head == "lpq" else glpq_temperature(settings.lpq_p0, actions)
+    return kind(actions, settings.ppa, settings.lpq_distance_fn, temperature, name="policy")
+
+
+def _dense(inputs: int, units: int, name: str, activation: str | None = None) -> keras.Layer:
+    return keras.layers.Dense(units, activation, name=name, **layers.fan_in_uniform(inputs))

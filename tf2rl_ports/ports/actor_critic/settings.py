@@ -1,19 +1,21 @@
-"""Everything that binds as `a3c.<name>` or `paac.<name>`."""
+"""Everything that binds as `a3c.<name>` or `paac.<name>`, and the value losses, clippings and optimizers to choose."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
+import tensorflow as tf
 from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
 
-from tf2rl_ports.config import EnvName, EnvSettings, Part, choice, choices, free, used_only
+from tf2rl_ports.agents.actor_critic import elementwise
+from tf2rl_ports.config import EnvName, Part, choice, free, used_only
+from tf2rl_ports.config.parts import Options
 from tf2rl_ports.envs import CATCH
-from tf2rl_ports.envs.wrappers import WRAPPERS
+from tf2rl_ports.envs.stages import playfield_atari
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.actor_critic.frames import PIPELINES
-from tf2rl_ports.ports.actor_critic.layers import Distance
-from tf2rl_ports.ports.actor_critic.models import MODELS
-from tf2rl_ports.ports.actor_critic.parts import CLIPPINGS, OPTIMIZERS, VALUE_LOSSES
+from tf2rl_ports.loops.settings import LoopSettings
+from tf2rl_ports.ports.actor_critic.frames import origin_atari, paper_atari
+from tf2rl_ports.ports.actor_critic.models import MODELS, Distance
 from tf2rl_ports.quantities import (
     Count,
     Decay,
@@ -26,15 +28,47 @@ from tf2rl_ports.quantities import (
     WorkerCount,
 )
 from tf2rl_ports.rl.distributions import LIKELIHOODS
-from tf2rl_ports.rl.optimizers import Adam
-from tf2rl_ports.training.optimizer_parts import keras_optimizer
+from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp, clip_by_global_norm
+from tf2rl_ports.training.optimizer_parts import OPTIMIZERS, keras_optimizer
 
 Probability = Annotated[float, Gt(0), Lt(1)]
 FrameSide = Annotated[int, Gt(0), Le(1024)]
 
 
+def pairwise(values: tf.Tensor, returns: tf.Tensor, all_returns: tf.Tensor) -> tf.Tensor:
+    """`sum_j (G[j] - V[i])^2`: the origin's broadcasting slip, which pulls each value to the mean return."""
+    return tf.reduce_sum(tf.square(all_returns[None, :] - values[:, None]), axis=1)
+
+
+def clip_by_average_norm(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
+    """Holds each tensor's norm to `limit` times its number of elements, so it binds only on the smallest."""
+    ceilings = [limit * gradient.shape.num_elements() for gradient in gradients]
+    return [
+        gradient * (ceiling / tf.maximum(tf.norm(gradient), ceiling))
+        for gradient, ceiling in zip(gradients, ceilings, strict=True)
+    ]
+
+
+def rmsprop(variables: Sequence[tf.Variable], settings: Any) -> Optimizer:
+    return RMSProp(
+        variables,
+        decay=settings.rms_decay,
+        epsilon=settings.rms_epsilon,
+        initial_mean_square=settings.initial_mean_square,
+    )
+
+
+PIPELINES: Options = {
+    "origin_atari": origin_atari,
+    "paper_atari": paper_atari,
+    "playfield_atari": playfield_atari,
+}
+VALUE_LOSSES: Options = {"pairwise": pairwise, "elementwise": elementwise}
+CLIPPINGS: Options = {"average_norm": clip_by_average_norm, "global_norm": clip_by_global_norm}
+
+
 @dataclass(frozen=True, kw_only=True)
-class ActorCriticSettings(EnvSettings):
+class ActorCriticSettings(LoopSettings):
     flags: ClassVar[Mapping[str, str]] = {"env": "env", "workers": "n_threads"}
     # The origin reads neither initializer setting, and its two intervals pace console lines only.
     aliases: ClassVar[Mapping[str, str | None]] = dict.fromkeys(
@@ -45,8 +79,6 @@ class ActorCriticSettings(EnvSettings):
     """The environment's id, or an Atari game's name."""
     atari: Annotated[Part, Fault("origin_atari")] = choice(PIPELINES, "paper_atari")
     """Atari's preprocessing: `@origin_atari`, `@paper_atari` or `@playfield_atari`."""
-    wrappers: tuple[Part, ...] = choices(WRAPPERS)
-    """Wrappers around the environment, innermost first."""
     im_h: FrameSide = 84
     """The height of Atari's and Catch's frames."""
     im_w: FrameSide = 84
@@ -55,10 +87,6 @@ class ActorCriticSettings(EnvSettings):
     """How many of the latest frames make one observation."""
     catch_stale_frames: Annotated[bool, Fault(True)] = False
     """Whether a Catch episode opens with three frames of the one before, as in the origin."""
-    max_episode_steps: PositiveCount | None = None
-    """A time limit on episodes; None keeps the environment's own."""
-    timeout_is_terminal: Annotated[bool, Fault(True)] = False
-    """Whether a time limit counts as a true ending, after which no value is bootstrapped."""
     reward_clip: Annotated[
         Positive | Literal["atari"] | None, Fault(1.0, lambda settings: not any(settings.plays_atari))
     ] = "atari"
@@ -105,8 +133,6 @@ class ActorCriticSettings(EnvSettings):
     """The agent steps after which the run ends."""
     t_max: Width = 10
     """The most steps that an environment takes between two updates."""
-    gamma: Fraction = 0.99
-    """The discount per step."""
     gae_lambda: Fraction = 1.0
     """The lambda of generalised advantage estimation; 1 gives the paper's n-step returns."""
     likelihood: Annotated[Part, Fault("floored_softmax")] = choice(LIKELIHOODS, "categorical")
@@ -126,7 +152,7 @@ class ActorCriticSettings(EnvSettings):
     """How gradients are clipped: `@average_norm` or `@global_norm`."""
     clip_norm: Positive = 40.0
     """The limit of that clipping."""
-    optimizer: Part = choice(OPTIMIZERS, "rmsprop")
+    optimizer: Part = choice({"rmsprop": rmsprop, **OPTIMIZERS}, "rmsprop")
     """`@rmsprop`, `@adam` or `@keras_optimizer`. All of A3C's threads share its statistics."""
     lr: Positive = 1e-3
     """The first learning rate, which falls linearly towards zero at `T_max`, but not below `min_lr`."""

@@ -1,16 +1,23 @@
-"""An actor's loop, which is the paper's Algorithm 1."""
+"""An actor's loop, which is the paper's Algorithm 1, and the process that runs it until the learner dismisses it."""
 
+import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.agents.apex import ApeX
+from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
+from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.player import Player
+from tf2rl_ports.parallel.threads import Threads
 from tf2rl_ports.policy.own_rule import own_action
-from tf2rl_ports.ports.apex.cluster.client import LearnerClient
+from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
+from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Endpoint
+from tf2rl_ports.ports.apex.games import actors_env, survey
 from tf2rl_ports.ports.apex.messages import Delivery, Report, WeightVector, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.ports.apex.stages import TERMINAL
@@ -18,6 +25,9 @@ from tf2rl_ports.ports.apex.transitions import NStepWindows, Step, actors_errors
 from tf2rl_ports.rl.exploration import epsilon_greedy
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.rl.seeds import derived_seed, stream
+from tf2rl_ports.training.registry import port_of
+
+logger = logging.getLogger(__name__)
 
 
 class Actor:
@@ -136,3 +146,50 @@ class ActorEnv:
             errors = actors_errors(windows, rows) if self._sets_priorities else None
             yield Delivery(rows, errors, self._unsent_steps, self.unsent_reports, self._unsent_returns)
             self._unsent_steps, self._unsent_returns, self.unsent_reports = 0, [], []
+
+
+def act(client: LearnerClient) -> None:
+    """Joins the learner, and reports to it what goes wrong. Returns when the learner ends the run."""
+    settings, index = client.config.settings, client.index
+    spaces, _ = survey(settings)
+    agent = port_of(client.config).make_agent(settings, spaces, Devices())
+    assert isinstance(agent, ApeX)
+    # Compiled now, so that the first step does not look like a hang.
+    agent.outputs(np.zeros(spaces.observation.shape, spaces.observation.dtype))
+    with contextlib.suppress(RunEnded), contextlib.ExitStack() as opened:
+        envs = [
+            opened.enter_context(contextlib.closing(actors_env(settings, index, spaces.action_size)))
+            for _ in range(settings.envs_per_actor)
+        ]
+        client.join()
+        logger.info("Actor %d has joined the learner.", index)
+        with client.reporting_errors():
+            actor = Actor(settings, index, envs, agent, client)
+
+        def cycle() -> bool:
+            if not client.held_up():
+                actor.step()
+            return True
+
+        # The steps run in a thread, so that this one can notice a hang, a signal or the learner's end.
+        with (
+            Threads([cycle], settings.stall_seconds, [f"actor {index}"]) as threads,
+            client.reporting_errors(),
+        ):
+            while threads.working():
+                client.keep_alive()
+    logger.info("The learner has ended the run.")
+
+
+def act_as_child(index: int, packed_config: str, port: int, token: str) -> int:
+    """Returns the exit code. The learner shows any error but its own refusal."""
+    config, address = Config.unpack(packed_config), ANY_LOOPBACK_PORT._replace(port=port)
+    client = LearnerClient(config, index, Endpoint(address, token), patient=True)
+    try:
+        with client.reporting_errors(), config.in_gin():
+            act(client)
+    except Refused:
+        raise
+    except Exception:
+        return 1
+    return 0

@@ -5,11 +5,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from tf2rl_ports.envs.make import check_api, make_env, protocol_of
+from tf2rl_ports.envs.make import check_api, protocol_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.ports.apex.settings import ApexSettings
+from tf2rl_ports.training.gym_port import factory_of
 
 
 def game_of(settings: ApexSettings, index: int) -> str:
@@ -28,7 +29,7 @@ def survey(settings: ApexSettings) -> tuple[Spaces, dict[str, Any]]:
     """
     spaces, protocols, first = dict[str, Spaces](), {}, settings.env[0]
     for game in first_actors(settings):
-        with contextlib.closing(_bare_env(settings, game)) as env:
+        with contextlib.closing(factory_of(settings, game)()) as env:
             check_api(env)
             spaces[game], protocols[game] = Spaces.of(env), protocol_of(env)
         spaces[game].require("apex", discrete=True)
@@ -52,7 +53,7 @@ def survey(settings: ApexSettings) -> tuple[Spaces, dict[str, Any]]:
 
 def actors_env(settings: ApexSettings, index: int, num_actions: int, *, render: bool = False) -> gym.Env:
     """It offers all the network's actions, and plays each modulo the number that its game has."""
-    env = _bare_env(settings, game_of(settings, index), render)
+    env = factory_of(settings, game_of(settings, index))(render=render)
     spaces = Spaces.of(env)
     if not _needs_sharing(settings, spaces, num_actions, index):
         return env
@@ -67,14 +68,3 @@ def _needs_sharing(settings: ApexSettings, spaces: Spaces, num_actions: int, ind
 def _available(settings: ApexSettings, index: int) -> int | None:
     counts = settings.available_action
     return counts[index % len(counts)] if counts else None
-
-
-def _bare_env(settings: ApexSettings, game: str, render: bool = False) -> gym.Env:
-    return make_env(
-        game,
-        atari=settings.atari,
-        wrappers=settings.wrappers,
-        max_episode_steps=settings.max_episode_steps,
-        render=render,
-        handling=settings.env_handling,
-    )

@@ -1,4 +1,4 @@
-"""Builds Ape-X's agent and learner from its settings, and starts a process in its role."""
+"""Ape-X's Q-network, how its agent and learner are built from its settings, and how a process takes its role."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,15 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.policy.several_games import SeveralGames
+from tf2rl_ports.ports.apex.actor import act
 from tf2rl_ports.ports.apex.cluster import roles
-from tf2rl_ports.ports.apex.cluster.actor_process import act
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient
 from tf2rl_ports.ports.apex.games import actors_env, first_actors, survey
 from tf2rl_ports.ports.apex.loop import Learner
-from tf2rl_ports.ports.apex.networks import q_network
-from tf2rl_ports.ports.apex.origins_config import read_origins_config
-from tf2rl_ports.ports.apex.settings import ApexSettings
+from tf2rl_ports.ports.apex.settings import ApexSettings, read_origins_config
 from tf2rl_ports.ports.apex.stages import ShowPreviousAction
 from tf2rl_ports.ports.apex.transitions import column_types
+from tf2rl_ports.rl import layers
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.run import memory
@@ -43,10 +42,13 @@ from tf2rl_ports.training.optimizer_parts import build_optimizer
 
 logger = logging.getLogger(__name__)
 
+
 _ACTOR_BYTES = 400e6
 _PRIORITY_BYTES = 9
 # A game's first screen is among its plainest.
 _FRAME_GROWTH = 2
+
+_KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
 
 
 class ApexPort(GymPort[ApexSettings]):
@@ -54,7 +56,36 @@ class ApexPort(GymPort[ApexSettings]):
     _endpoint: roles.Endpoint | None = None
 
     def network(self, settings: ApexSettings, spaces: Spaces) -> keras.Model:
-        return q_network(settings, network_spaces(spaces))
+        """A torso and two heads. With `previous_action_units`, the input is a list: observation, previous action."""
+        spaces = network_spaces(spaces)
+        observation, features = layers.observation_input(spaces.observation, _KERNELS_AND_STRIDES)
+        previous_action = keras.Input((), dtype="int32", name="previous_action")
+        one_hot = keras.ops.one_hot(previous_action, spaces.action_size)
+        embedding = settings.previous_action_units
+        inputs = observation if embedding is None else [observation, previous_action]
+        if settings.network:
+            size = spaces.action_size
+            own = layers.users_network(
+                settings.network, spaces.observation, size, size, None if embedding is None else size
+            )
+            return keras.Model(inputs, own(observation if embedding is None else [observation, one_hot]))
+
+        if len(features.shape) == 4:
+            features = _convolutions(features, settings.conv_filters)
+        else:
+            features = layers.dense_stack(features, settings.hidden_units, "dense")
+        if embedding is not None:
+            features = keras.layers.Concatenate()([features, layers.dense_stack(one_hot, embedding, "embed")])
+
+        def head(name: str, size: int) -> keras.KerasTensor:
+            hidden = layers.dense_stack(features, settings.head_units, f"{name}_fc")
+            return keras.layers.Dense(size, name=f"{name}_out")(hidden)
+
+        per_action = head("action", spaces.action_size)
+        if settings.head == "dueling":
+            return keras.Model(inputs, layers.Dueling()(head("value", 1), per_action), name="q_network")
+        # The origin subtracts a free scalar where the mean advantage belongs.
+        return keras.Model(inputs, per_action - head("offset", 1), name="q_network")
 
     def create_agent(
         self, settings: ApexSettings, spaces: Spaces, model: keras.Model, make: Callable[..., ApeX]
@@ -137,3 +168,10 @@ def _row_bytes(settings: ApexSettings, spaces: Spaces, protocol: dict[str, Any])
     consecutive = settings.sender(settings.trajectory, None).steps_per_batch
     per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
     return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))
+
+
+def _convolutions(features: keras.KerasTensor, all_filters: Sequence[int]) -> keras.KerasTensor:
+    for number, (filters, (kernel, stride)) in enumerate(zip(all_filters, _KERNELS_AND_STRIDES, strict=True)):
+        layer = keras.layers.Conv2D(filters, kernel, stride, activation="relu", name=f"conv{number + 1}")
+        features = layer(features)
+    return layers.flattened(features)

@@ -1,24 +1,31 @@
-"""Everything that binds as `apex.<name>`. The names are the origin's."""
+"""Everything that binds as `apex.<name>`, from gin or from the origin's `config.json`. The names are the origin's."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
+import tensorflow as tf
 from annotated_types import Ge, Le, Len
 from pydantic import AfterValidator, BeforeValidator
 
 from tf2rl_ports.config import EnvSettings, Part, choice, choices, free, used_only
+from tf2rl_ports.config.parts import Options
+from tf2rl_ports.config.statements import Binding
+from tf2rl_ports.config.text_files import read_config_text
 from tf2rl_ports.envs.names import canonical_name
-from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.apex.parts import EXPLORATION, OPTIMIZERS
+from tf2rl_ports.loops.settings import ATARI_PIPELINES
 from tf2rl_ports.ports.apex.stages import origins_atari
-from tf2rl_ports.ports.apex.transitions import SENDERS
+from tf2rl_ports.ports.apex.transitions import Resample, SendOnce
 from tf2rl_ports.quantities import (
     MAX_WORKERS,
     BatchSize,
     Count,
+    Decay,
     Fault,
     Fraction,
     NonNegative,
@@ -27,7 +34,46 @@ from tf2rl_ports.quantities import (
     Width,
     WorkerCount,
 )
+from tf2rl_ports.rl.optimizers import Optimizer, RMSProp
 from tf2rl_ports.training.configure import listed
+from tf2rl_ports.training.optimizer_parts import OPTIMIZERS
+
+_MODEL_INPUT = [84, 84, 4]
+
+
+def episodic_epsilon(index: int, num_actors: int, games: int, *, rate: NonNegative = 0.05) -> float:
+    """The origin's: every actor explores less with each game that it finishes, with no floor.
+
+    rate: Epsilon is 1 / (1 + rate * finished episodes).
+    """
+    return 1 / (1 + rate * games)
+
+
+def fixed_epsilon(
+    index: int, num_actors: int, games: int, *, base: Fraction = 0.4, spread: NonNegative = 7.0
+) -> float:
+    """The paper's: from `base` for the first actor down to `base^(1 + spread)` for the last.
+
+    base: The first actor's epsilon.
+    spread: The last actor's epsilon is base^(1 + spread).
+    """
+    return base ** (1 + spread * index / max(num_actors - 1, 1))
+
+
+def centered_rmsprop(
+    variables: Sequence[tf.Variable], *, decay: Decay = 0.95, epsilon: Positive = 1.5e-7
+) -> Optimizer:
+    """The paper's optimizer.
+
+    decay: The decay of the mean gradient and the mean square.
+    epsilon: What is added inside the root.
+    """
+    return RMSProp(variables, decay=decay, epsilon=epsilon, centered=True)
+
+
+EXPLORATION: Options = {"episodic_epsilon": episodic_epsilon, "fixed_epsilon": fixed_epsilon}
+SENDERS: Options = {"resample": Resample, "send_once": SendOnce}
+PIPELINES: Options = {"origins_atari": origins_atari, **ATARI_PIPELINES}
 
 
 def _canonical_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -58,14 +104,7 @@ class ApexSettings(EnvSettings):
     """The network's outputs; None means the most actions that any of the games has."""
     available_action: _ActionCounts | None = None
     """Each actor's modulus for the network's actions; None means its game's count."""
-    atari: Annotated[Part, Fault("origins_atari")] = choice(
-        {
-            "origins_atari": origins_atari,
-            "deepmind_atari": deepmind_atari,
-            "playfield_atari": playfield_atari,
-        },
-        "deepmind_atari",
-    )
+    atari: Annotated[Part, Fault("origins_atari")] = choice(PIPELINES, "deepmind_atari")
     """How an Atari game is emulated and its screens are prepared."""
     wrappers: tuple[Part, ...] = choices(WRAPPERS)
     """Wrappers around the environment, innermost first."""
@@ -135,7 +174,7 @@ class ApexSettings(EnvSettings):
     """Updates between copies into the target network."""
     gradient_clip_norm: Positive = 40.0
     """The limit on the gradients' global norm."""
-    optimizer: Part = choice(OPTIMIZERS, "adam")
+    optimizer: Part = choice({**OPTIMIZERS, "centered_rmsprop": centered_rmsprop}, "adam")
     """One of TF1's rules, or any optimizer of Keras's."""
     start_learning_rate: Positive = 5e-4
     """The learning rate at the first update."""
@@ -199,3 +238,45 @@ class ApexSettings(EnvSettings):
     def _least_updates(self, agent_steps: int) -> float:
         batches = agent_steps / self.sender(self.trajectory, None).steps_per_batch
         return (batches - self.warmup_batches) * self.updates_per_batch
+
+
+def read_origins_config(path: Path) -> list[Binding]:
+    """The `apex` section of its `config.json`."""
+    text = read_config_text(path)
+    try:
+        sections = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise BadInput(
+            f"{path}, line {error.lineno}: {error.msg}. JSON takes double quotes, and no comments or "
+            "trailing commas."
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"{path}: a value is nested too deeply, or is too long.") from error
+    section = sections.get("apex") if isinstance(sections, dict) else None
+    if not isinstance(section, dict):
+        raise BadInput(f'{path} has no "apex" section. It must look like {{"apex": {{"num_actors": 2}}}}')
+    bindings = []
+    for key, value in section.items():
+        place = f"{path}, line {_line_of(key, text)}"
+        if not key or isinstance(value, dict):
+            raise BadInput(f"{place}: {key!r} must name a setting, and hold a number, a string or a list.")
+        if key != "model_input":
+            bindings.append(Binding("apex", key, value, place))
+        elif value != _MODEL_INPUT and not _is_flat(value):
+            raise BadInput(
+                f"{place}: model_input must be {_MODEL_INPUT}, the shape of the origin's frames, or the length "
+                "of a vector, such as [4]."
+            )
+    return bindings
+
+
+def _is_flat(shape: object) -> bool:
+    """The network takes the length from the environment."""
+    return isinstance(shape, list) and len(shape) == 1 and type(shape[0]) is int and shape[0] > 0
+
+
+def _line_of(key: str, text: str) -> int:
+    """Other sections have the same keys, so the search begins at ours."""
+    section = re.search(r'"apex"\s*:', text)
+    start = section.start() if section else 0
+    return text.count("\n", 0, max(text.find(json.dumps(key, ensure_ascii=False), start), start)) + 1

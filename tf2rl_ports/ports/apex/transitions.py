@@ -1,8 +1,8 @@
 """From an actor's steps to the batches of transitions that it sends."""
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -160,6 +160,3 @@ class Resample:
             return []
         drawn = self._rng.choice(len(self.ring), self._batch_size, replace=False)
         return [[self.ring[index] for index in drawn.tolist()]]
-
-
-SENDERS: dict[str, Callable[..., Any]] = {"resample": Resample, "send_once": SendOnce}

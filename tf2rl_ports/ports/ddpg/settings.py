@@ -1,13 +1,52 @@
-"""Everything that binds as `ddpg.<name>`."""
+"""Everything that binds as `ddpg.<name>`, and the exploration noises that it can choose.
 
+A noise maps its previous value, zero at an episode's start, to the next.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
+
 from tf2rl_ports.config import EnvName, Part, choice, used_only
 from tf2rl_ports.loops.settings import OffPolicySettings
-from tf2rl_ports.ports.ddpg.noise import PROCESSES
 from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, NonNegative, Positive, Width
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
+
+
+def ou(
+    previous: np.ndarray,
+    mu: float,
+    sigma: float,
+    rng: np.random.Generator,
+    *,
+    theta: NonNegative = 0.15,
+    dt: Annotated[Positive, Fault(0.01)] = 1.0,
+) -> np.ndarray:
+    """One step of an Ornstein-Uhlenbeck process.
+
+    theta: How strongly the noise is drawn back to its mean.
+    dt: The time that one step stands for.
+    """
+    return (
+        previous + theta * (mu - previous) * dt + sigma * math.sqrt(dt) * rng.standard_normal(len(previous))
+    )
+
+
+def gaussian(
+    previous: np.ndarray,
+    mu: float,
+    sigma: float,
+    rng: np.random.Generator,
+    *,
+    shared_draw: Annotated[bool, Fault(True)] = False,
+) -> np.ndarray:
+    """Noise that is drawn anew at each step.
+
+    shared_draw: Whether all dimensions get the same number, as in the origin.
+    """
+    return np.full(len(previous), mu) + sigma * rng.standard_normal(1 if shared_draw else len(previous))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +58,7 @@ class DDPGSettings(OffPolicySettings):
     env_name: EnvName = "Pendulum-v1"
     """The environment, which must have bounded continuous actions."""
 
-    random_process: Part = choice(PROCESSES, "ou")
+    random_process: Part = choice({"ou": ou, "gaussian": gaussian}, "ou")
     """The exploration noise that is added to the actor's action."""
     mu: Annotated[float, Fault(0.3)] = 0.0
     """The noise's mean."""

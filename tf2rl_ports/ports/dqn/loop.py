@@ -1,27 +1,28 @@
-"""The order of events in DQN's origin, and in its older episodic program."""
+"""The order of events in DQN's origin and in its older episodic program, and their TensorBoard tags."""
 
+import collections
 from typing import Any
-
-import numpy as np
 
 from tf2rl_ports.agents.dqn import DQN
 from tf2rl_ports.loops.off_policy import OffPolicyLoop
 from tf2rl_ports.ports.dqn.settings import DQNSettings
-from tf2rl_ports.ports.dqn.tags import log_episodic_update, log_update
 from tf2rl_ports.rl.schedules import linear
 from tf2rl_ports.run.run import Run
-from tf2rl_ports.state import State
+
+_TAGS = {"td_target": "agent/mean_td_target", "q": "agent/mean_q_t", "next_q": "agent/mean_q_tp1"}
+_STOCK = {"loss", "td_loss", "td_error", *_TAGS}
 
 
 class StepLoop(OffPolicyLoop[DQNSettings]):
     agent: DQN
+    saved = (*OffPolicyLoop.saved, "episode_actions")  # type: ignore[assignment]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.agent.target_period = None  # The origin counts its syncs in steps, not in updates.
         if self.settings.decay_unit == "episodes":
             self.agent.epsilon = lambda _: episodic_epsilon(self.settings, self.episodes_done)
-        self.episode_actions: list[int] = []
+        self.episode_actions = collections.deque[int]()
 
     def step(self, run: Run) -> None:
         settings = self.settings
@@ -37,7 +38,7 @@ class StepLoop(OffPolicyLoop[DQNSettings]):
             self.log_episode(run, ended)
             self.recent_rewards.append(ended.reward)
             run.board.histogram("train/taken actions", self.episode_actions, run.agent_steps)
-            self.episode_actions = []
+            self.episode_actions.clear()
 
     def learning_rate_at(self, agent_steps: int) -> float | None:
         if (final := self.settings.final_learning_rate) is None:
@@ -46,13 +47,6 @@ class StepLoop(OffPolicyLoop[DQNSettings]):
 
     def horizon(self, now: int) -> int:
         return min(super().horizon(now), now + 1 + -(now + 1) % self.settings.sync_freq)
-
-    def state(self) -> State:
-        return {**super().state(), "episode_actions": np.array(self.episode_actions, np.int32)}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.episode_actions = state["episode_actions"].tolist()
 
 
 class EpisodicLoop(StepLoop):
@@ -78,3 +72,39 @@ def episodic_epsilon(settings: DQNSettings, episodes_done: int) -> float:
     if episodes_done == 0:
         return settings.eps_end
     return linear(settings.eps_start, settings.eps_end, settings.decay_steps - 1, episodes_done - 1)
+
+
+def log_update(run: Run, metrics: dict[str, float], epsilon: float) -> None:
+    tags = {"agent/loss_td_error": metrics.get("td_loss", metrics["loss"])}
+    tags |= {tag: metrics[name] for name, tag in _TAGS.items() if name in metrics}
+    if "q" in metrics and "next_q" in metrics:
+        tags["agent/mean_diff_q_tp1_q_t"] = metrics["next_q"] - metrics["q"]
+    tags["train/Eps"] = epsilon
+    run.log(tags | _further(run, metrics))
+
+
+def log_episodic_update(
+    run: Run, agent: DQN, metrics: dict[str, float], reward: float, episodes: int
+) -> None:
+    scalars, histograms = {"loss": metrics.get("td_loss", metrics["loss"])}, {}
+    if (losses := agent.latest.get("td_loss")) is not None:
+        histograms["loss_hist"] = losses
+    if (q := agent.latest.get("q")) is not None:
+        scalars |= {"mean_q_value": q.mean(), "var_q_value": q.var(), "max_q_value": q.max()}
+        histograms["q_values_hist"] = q
+    for weight, gradient in zip(
+        agent.model.trainable_variables, agent.latest.get("gradients", ()), strict=False
+    ):
+        histograms[f"{weight.path}/gradient"] = gradient
+    for name, values in histograms.items():
+        run.board.histogram(f"DQN_main/{name}", values, run.agent_steps)
+    tags = {f"DQN_main/{name}": value for name, value in scalars.items()}
+    # The origin's `episode_length` is really the number of episodes.
+    run.log({**tags, "episode_reward": reward, "episode_length": episodes, **_further(run, metrics)})
+
+
+def _further(run: Run, metrics: dict[str, float]) -> dict[str, float]:
+    """A subclass's further metrics keep their names. With one or a user's network, the loss may exceed the TD loss."""
+    settings = run.config.settings
+    known = _STOCK - {"loss"} if settings.agent or settings.network else _STOCK
+    return {name: value for name, value in metrics.items() if name not in known}

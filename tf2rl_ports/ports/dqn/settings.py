@@ -1,20 +1,99 @@
-"""Everything that binds as `dqn.<name>`."""
+"""Everything that binds as `dqn.<name>`, and the losses, optimizers and wrappers that it can choose."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, SupportsFloat
 
+import gymnasium as gym
+import tensorflow as tf
 from pydantic import BeforeValidator
 
 from tf2rl_ports.config import EnvName, Part, choice, choices, used_only
+from tf2rl_ports.config.parts import Options
+from tf2rl_ports.envs.wrappers import WRAPPERS
 from tf2rl_ports.loops.settings import ATARI_PIPELINES, OffPolicySettings
-from tf2rl_ports.ports.dqn.parts import LOSSES, OPTIMIZERS, WRAPPERS, positional_adam
-from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, Positive, PositiveCount, Width
-from tf2rl_ports.rl.optimizers import Adam
-from tf2rl_ports.training.optimizer_parts import keras_optimizer
+from tf2rl_ports.quantities import Count, Decay, Fault, Fraction, NonNegative, Positive, PositiveCount, Width
+from tf2rl_ports.rl import losses
+from tf2rl_ports.rl.optimizers import Adam, Optimizer, RMSProp
+from tf2rl_ports.training.optimizer_parts import OPTIMIZERS, keras_optimizer
 
+Reduction = Literal["mean", "sum"]
+
+_CONVOLUTIONAL = ("network_type", "conv_filters", "conv1_stride", "fc_units")
 _OriginsCartPole = BeforeValidator(lambda name: "CartPole-v0" if str(name).lower() == "cartpole" else name)
 _QuotedNone = BeforeValidator(lambda value: None if value == "None" else value)
+
+
+class Loss(NamedTuple):
+    """The gradient is that of the batch's `reduction`; the logged loss is always the mean."""
+
+    of_error: Callable[[tf.Tensor], tf.Tensor]
+    reduction: Reduction
+
+
+def huber_loss(*, reduction: Reduction = "mean") -> Loss:
+    """Squared up to an error of 1, and linear beyond.
+
+    reduction: Whether the gradient is that of the batch's mean loss or of its sum.
+    """
+    return Loss(losses.huber, reduction)
+
+
+def mean_squared_error() -> Loss:
+    return Loss(losses.squared, "mean")
+
+
+def rmsprop(
+    variables: Sequence[tf.Variable], settings: Any, *, initial_mean_square: NonNegative = 0.0
+) -> Optimizer:
+    """TensorFlow 1's, with the port's `decay`, `momentum`, `epsilon` and `centered`.
+
+    initial_mean_square: Where the running mean squares start.
+    """
+    return RMSProp(
+        variables,
+        decay=settings.decay,
+        momentum=settings.momentum,
+        epsilon=settings.epsilon,
+        centered=settings.centered,
+        initial_mean_square=initial_mean_square,
+    )
+
+
+def positional_adam(variables: Sequence[tf.Variable], settings: Any) -> Optimizer:
+    """The origin hands RMSProp's constants to any optimizer by position, so they become Adam's betas."""
+    return Adam(variables, beta1=settings.decay, beta2=settings.momentum, epsilon=settings.epsilon)
+
+
+class PenaliseLastStep(gym.Wrapper):
+    """The episodic variant's -1 for an episode's last step.
+
+    at_time_limit: Whether an episode that reaches its time limit is penalised too.
+    """
+
+    def __init__(self, env: gym.Env, *, at_time_limit: Annotated[bool, Fault(True)] = False) -> None:
+        super().__init__(env)
+        self._at_time_limit = at_time_limit
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        penalised = terminated or (truncated and self._at_time_limit)
+        return observation, -1.0 if penalised else reward, terminated, truncated, info
+
+
+LOSSES: Options = {
+    "huber_loss": huber_loss,
+    "mean_squared_error": mean_squared_error,
+    "MSE": mean_squared_error,
+    "tf.losses.huber_loss": huber_loss,
+    "tf.losses.mean_squared_error": mean_squared_error,
+}
+_OPTIMIZERS: Options = {
+    "rmsprop": rmsprop,
+    **OPTIMIZERS,
+    "tf.train.RMSPropOptimizer": rmsprop,
+    "tf.train.AdamOptimizer": positional_adam,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +114,7 @@ class DQNSettings(OffPolicySettings):
     """The environment; a bare `cartpole` is `CartPole-v0`, as in the origin."""
     atari: Part = choice(ATARI_PIPELINES, "deepmind_atari")
     """The pipeline that an Atari game goes through."""
-    wrappers: tuple[Part, ...] = choices(WRAPPERS)
+    wrappers: tuple[Part, ...] = choices({**WRAPPERS, "penalise_last_step": PenaliseLastStep})
 
     loop: Annotated[Literal["steps", "episodic"], Fault("episodic")] = "steps"
     """Whether updates follow steps, or there is one at each episode's end, as in the origin's older program."""
@@ -91,7 +170,7 @@ class DQNSettings(OffPolicySettings):
     """The largest global norm of the gradients."""
     clip_value: Positive = 1.0
     """The largest size of a gradient's element."""
-    optimizer: Annotated[Part, Fault("tf.train.AdamOptimizer")] = choice(OPTIMIZERS, "adam")
+    optimizer: Annotated[Part, Fault("tf.train.AdamOptimizer")] = choice(_OPTIMIZERS, "adam")
     """The rule that turns gradients into steps."""
     learning_rate: Positive = 5e-4
     """The first learning rate."""
@@ -110,15 +189,7 @@ class DQNSettings(OffPolicySettings):
         optimizer, soft = self.optimizer.function, self.update_hard_or_soft == "soft"
         # An optimizer of the user's is handed these settings, and may read any.
         constants = optimizer not in (Adam, keras_optimizer)
-        built_in = (
-            "dueling",
-            "network_type",
-            "hidden_units",
-            "conv_filters",
-            "conv1_stride",
-            "fc_units",
-            "q_activation",
-        )
+        built_in = ("dueling", "hidden_units", "q_activation", *_CONVOLUTIONAL)
         epsilon = ("eps_start", "eps_end", "decay_steps", "decay_unit")
         return (
             super().unused()
@@ -134,6 +205,5 @@ class DQNSettings(OffPolicySettings):
         )
 
     def unused_for(self, images: bool) -> dict[str, str]:
-        convolutional = ("network_type", "conv_filters", "conv1_stride", "fc_units")
         dense = used_only(not images, "to observations without images", "hidden_units")
-        return dense | used_only(images, "to images", *convolutional)
+        return dense | used_only(images, "to images", *_CONVOLUTIONAL)

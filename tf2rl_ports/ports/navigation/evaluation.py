@@ -1,7 +1,7 @@
 """Plays each task with a policy, and scores it beside the shortest path and a random walk."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,35 +11,19 @@ import numpy as np
 
 from tf2rl_ports.policy.evaluation import Evaluation, Watch
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.ports.navigation.pictures import GoalBeside, Panel, save_paths
+from tf2rl_ports.ports.navigation.pictures import GoalBeside, save_paths
 from tf2rl_ports.ports.navigation.scenes.graph import UNREACHABLE, random_walk
 from tf2rl_ports.ports.navigation.settings import NavigationSettings
-from tf2rl_ports.ports.navigation.tasks import Task, distances_from_trained, evaluation_tasks, make_task_env
+from tf2rl_ports.ports.navigation.tasks import (
+    Task,
+    Walk,
+    distances_from_trained,
+    evaluation_tasks,
+    make_task_env,
+)
 from tf2rl_ports.rl.seeds import derived_seed, stream
 
 _REMEMBERED_HISTORIES = 4096
-
-
-@dataclass(frozen=True)
-class Walk:
-    """One episode. `states` begins with the start, and repeats a state after a collision."""
-
-    task: Task
-    states: list[int]
-    score: float
-    collisions: int
-
-    @property
-    def length(self) -> int:
-        return len(self.states) - 1
-
-    @property
-    def arrived(self) -> bool:
-        return self.states[-1] == self.task.goal
-
-    @property
-    def shortest_path(self) -> int:
-        return int(self.task.scene.distances[self.states[0], self.task.goal])
 
 
 @dataclass
@@ -50,6 +34,7 @@ class NavigationEvaluation(Evaluation):
     max_steps: int = 0
     trained: bool = True
     """Whether the network was trained on all of these goals."""
+    tasks: dict[str, "NavigationEvaluation"] = field(default_factory=dict)  # type: ignore[assignment]
     scenes: dict[str, "NavigationEvaluation"] = field(default_factory=dict)
     distances: dict[int, "NavigationEvaluation"] = field(default_factory=dict)
     """If some goals were not trained: by the steps from the nearest trained goal, or -1 if none has a path."""
@@ -101,7 +86,7 @@ class NavigationEvaluation(Evaluation):
         )
 
     def text(self) -> str:
-        tasks = {name if part.trained else f"{name} *": part for name, part in self._parts().items()}
+        tasks = {name if part.trained else f"{name} *": part for name, part in self.tasks.items()}
         distances = [(_distance_label(distance), part) for distance, part in self.distances.items()]
         rows = [*tasks.items(), *self.scenes.items(), *distances, ("all", self)]
         width = max(len(name) for name, _ in rows)
@@ -118,20 +103,11 @@ class NavigationEvaluation(Evaluation):
         return "\n".join([*lines, f"Episodes are cut at {self.max_steps:,} steps.{untrained}"])
 
     def save_picture(self, path: Path) -> None:
-        panels = [
-            Panel(
-                f"{name}{'' if part.trained else ' (not trained)'}\n"
-                f"success {part.success_rate:.0%}, SPL {part.spl:.2f}",
-                part.walks[0].task.scene,
-                part.walks[0].task.goal,
-                [walk.states for walk in part.walks],
-            )
-            for name, part in self._parts().items()
-        ]
+        panels = {}
+        for name, part in self.tasks.items():
+            mark = "" if part.trained else " (not trained)"
+            panels[f"{name}{mark}\nsuccess {part.success_rate:.0%}, SPL {part.spl:.2f}"] = part.walks
         save_paths(panels, path)
-
-    def _parts(self) -> dict[str, "NavigationEvaluation"]:
-        return {name: part for name, part in self.tasks.items() if isinstance(part, NavigationEvaluation)}
 
     def _mean(self, measure: Callable[[Walk], float]) -> float:
         return float(np.mean([measure(walk) for walk in self.walks]))
@@ -140,16 +116,11 @@ class NavigationEvaluation(Evaluation):
 def evaluate_tasks(
     settings: NavigationSettings, policy: Policy, episodes: int, seed: int, watch: Watch, render: bool
 ) -> NavigationEvaluation:
-    """Episode k of a task depends on `seed`, the task and k alone."""
-    walks = []
+    walks: list[Walk] = []
     for task in evaluation_tasks(settings):
         env = make_task_env(settings, task, settings.eval_max_steps)
         env = GoalBeside(env, task.name) if render else env
-        outputs: dict[bytes, np.ndarray] = {}  # a lost agent sees the same few histories again and again
-        for episode in range(episodes):
-            rng = stream(seed, "actions", task.name, episode)
-            start_seed = derived_seed(seed, "start", task.name, episode)
-            walks.append(_walk(task, env, start_seed, policy, outputs, rng, watch))
+        walks += _walks(task, env, policy, episodes, seed, watch)
 
     def scored(walks: list[Walk]) -> NavigationEvaluation:
         return NavigationEvaluation(
@@ -179,35 +150,33 @@ def _distance_label(distance: int) -> str:
     return labels.get(distance, f"{distance} steps away *")
 
 
-def _walk(
-    task: Task,
-    env: gym.Env,
-    seed: int,
-    policy: Policy,
-    outputs: dict[bytes, np.ndarray],
-    rng: np.random.Generator,
-    watch: Watch,
-) -> Walk:
-    observation, info = env.reset(seed=seed)
-    states, score, collisions, ended = [info["state"]], 0.0, 0, False
-    policy.reset()
-    watch(env)
-    while not ended:
-        if policy.agent:  # A user's own rule may depend on more than the history.
-            action = policy.draw(observation, rng)
-        else:
-            if (history := info["frames"].tobytes()) not in outputs:
-                if len(outputs) == _REMEMBERED_HISTORIES:
-                    outputs.clear()
-                outputs[history] = policy.outputs_for(observation)
-            action = policy.rule.draw(outputs[history], rng)
-        observation, reward, terminated, truncated, info = env.step(action)
+def _walks(
+    task: Task, env: gym.Env, policy: Policy, episodes: int, seed: int, watch: Watch
+) -> Iterator[Walk]:
+    """Episode k depends on `seed`, the task and k alone."""
+    outputs: dict[bytes, np.ndarray] = {}  # a lost agent sees the same few histories again and again
+    for episode in range(episodes):
+        rng = stream(seed, "actions", task.name, episode)
+        observation, info = env.reset(seed=derived_seed(seed, "start", task.name, episode))
+        states, score, collisions, ended = [info["state"]], 0.0, 0, False
+        policy.reset()
         watch(env)
-        states.append(info["state"])
-        score += float(reward)
-        collisions += info["collided"]
-        ended = terminated or truncated
-    return Walk(task, states, score, collisions)
+        while not ended:
+            if policy.agent:  # A user's own rule may depend on more than the history.
+                action = policy.draw(observation, rng)
+            else:
+                if (history := info["frames"].tobytes()) not in outputs:
+                    if len(outputs) == _REMEMBERED_HISTORIES:
+                        outputs.clear()
+                    outputs[history] = policy.outputs_for(observation)
+                action = policy.rule.draw(outputs[history], rng)
+            observation, reward, terminated, truncated, info = env.step(action)
+            watch(env)
+            states.append(info["state"])
+            score += float(reward)
+            collisions += info["collided"]
+            ended = terminated or truncated
+        yield Walk(task, states, score, collisions)
 
 
 def _grouped(walks: list[Walk], key: Callable[[Walk], Any]) -> dict[Any, list[Walk]]:

@@ -1,4 +1,4 @@
-"""What the workers of both ports share, and the loop that counts and logs their cycles."""
+"""What a worker of nav_a3c or of nav_dqn does again and again, and the loop that counts and logs those cycles."""
 
 import contextlib
 import math
@@ -11,13 +11,19 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tf2rl_ports.agents.base import Agent
+from tf2rl_ports.agents.nav_a3c import NavA3C, Rollout
+from tf2rl_ports.agents.nav_dqn import NavDQN
+from tf2rl_ports.agents.nav_observations import with_histories
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput, require_finite
 from tf2rl_ports.loops.asynchronous import AsynchronousLoop
 from tf2rl_ports.loops.base import EvaluationSchedule, Saved
 from tf2rl_ports.policy.evaluation import Evaluation
-from tf2rl_ports.ports.navigation.settings import NavigationSettings
+from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings, NavigationSettings
 from tf2rl_ports.ports.navigation.tasks import Task
+from tf2rl_ports.rl.returns import discounted_returns
+from tf2rl_ports.rl.transitions import Transitions, WeightedTransitions
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
 
@@ -48,6 +54,109 @@ class Worker(Saved, ABC, Generic[A, S]):
     @abstractmethod
     def cycle(self, global_step: int) -> Cycle:
         """Plays one rollout with the newest shared weights, and applies what it learnt to them."""
+
+
+class A3CWorker(Worker[NavA3C, A3CSettings]):
+    saved = (*Worker.saved, "max_value")
+
+    def cycle(self, global_step: int) -> Cycle:
+        agent, player, settings = self.agent, self.player, self.settings
+        observations, actions, rewards = [], [], list[float]()
+        terminated = truncated = False
+        agent.synchronize()
+        while len(rewards) < settings.rollout_length and not (terminated or truncated):
+            observations.append(player.observation)
+            actions.append(own_action(agent, player.observation, self.rng))
+            self.max_value = max(float(self.max_value), agent.latest_value)
+            _, reward, terminated, truncated = player.step(actions[-1])
+            rewards.append(reward)
+
+        is_final = terminated or (truncated and not settings.bootstrap_at_cap)
+        bootstrap = 0.0 if is_final else agent.logits_and_value(player.observation)[1]
+        limit = settings.reward_clip or math.inf
+        returns = discounted_returns(np.clip(rewards, -limit, limit), settings.gamma, bootstrap)
+        metrics = self.update(Rollout(observations, actions, returns))
+        return Cycle(len(actions), [metrics], terminated or truncated)
+
+
+class Memory:
+    """A worker's ring of transitions. A history is stored as its frame numbers: 16 bytes in place of 32 KB."""
+
+    def __init__(self, capacity: int, history_length: int) -> None:
+        frames = np.dtype((np.int32, (history_length,)))
+        self._types = {
+            "frames": frames,
+            "action": "i4",
+            "reward": "f4",
+            "next_frames": frames,
+            "terminal": "?",
+        }
+        self.rows, self.stored = np.zeros(capacity, list(self._types.items())), 0
+
+    def __len__(self) -> int:
+        return min(self.stored, len(self.rows))
+
+    def add(self, *transition: Any) -> None:
+        self.rows[self.stored % len(self.rows)] = transition
+        self.stored += 1
+
+    def state(self) -> State:
+        return {
+            "stored": self.stored,
+            "columns": [self.rows[name][: len(self)].copy() for name in self._types],
+        }
+
+    def restore(self, state: State) -> None:
+        self.stored = state["stored"]
+        for name, saved in zip(self._types, state["columns"], strict=True):
+            self.rows[name][: len(self)] = saved
+
+
+class DQNWorker(Worker[NavDQN, DQNSettings]):
+    """It has a memory and a target network of its own."""
+
+    saved = (*Worker.saved, "steps", "memory")
+
+    def __init__(self, settings: DQNSettings, *others: Any) -> None:
+        super().__init__(settings, *others)
+        self.memory, self.steps = Memory(settings.memory_size, settings.history_length), 0
+        self.agent.target_period = None  # The cycle syncs, by steps.
+        # The rule weighs the terms of a sum, and the agent takes their mean.
+        self._importances = settings.batch_updates(settings.batch_size) * settings.batch_size
+
+    def cycle(self, global_step: int) -> Cycle:
+        agent, player, settings = self.agent, self.player, self.settings
+        steps_before = self.steps
+        terminated = truncated = is_final = False
+        agent.synchronize()
+        while self.steps - steps_before < settings.rollout_length and not (terminated or truncated):
+            agent.agent_steps = global_step  # Epsilon stays the same through a rollout.
+            frames = player.info["frames"]
+            action = own_action(agent, player.observation, self.rng)
+            _, reward, terminated, truncated = player.step(action)
+            is_final = terminated or (truncated and not settings.bootstrap_at_cap)
+            self.memory.add(frames, action, reward, player.info["frames"], is_final)
+            self.steps += 1
+
+        if settings.sync_rule(steps_before, self.steps, period=settings.target_sync_period):
+            agent.sync_target()
+
+        batch = self.sample(is_final)
+        metrics = [self.update(WeightedTransitions(*batch, each)) for each in self._importances]
+        return Cycle(self.steps - steps_before, metrics, terminated or truncated)
+
+    def sample(self, latest_is_final: bool) -> Transitions:
+        rows, now, scene = self.memory.rows[self.choose_slots()], self.player.observation, self.task.scene
+        return Transitions(
+            observation=with_histories(now, scene.stack(rows["frames"])),
+            action=rows["action"],
+            reward=rows["reward"],
+            next_observation=with_histories(now, scene.stack(rows["next_frames"])),
+            discount=self.settings.gamma * ~self.settings.terminal_flags(rows["terminal"], latest_is_final),
+        )
+
+    def choose_slots(self) -> np.ndarray:
+        return self.rng.integers(len(self.memory), size=self.settings.batch_size)
 
 
 class NavigationLoop(AsynchronousLoop[Worker[Any, Any]]):

@@ -35,8 +35,7 @@ class Architecture:
     history_length: int
     width: int
     head_width: int
-    outputs: Mapping[str, int]
-    head_initializer: Initializer
+    outputs: Sequence[tuple[str, int]]
     centred: bool = False
     """Subtracts each input's mean. Features are never negative, so that mean makes all views look alike."""
 
@@ -69,18 +68,17 @@ class Network(keras.Model):
         self.built = True
 
     @classmethod
-    def drawn(cls, shape: Architecture, scenes: int, rng: np.random.Generator) -> "Network":
+    def drawn(
+        cls, shape: Architecture, scenes: int, rng: np.random.Generator, of_heads: Initializer
+    ) -> "Network":
         siamese = TransposedDense(
             *fan_in_uniform(FEATURES * shape.history_length, shape.width, rng), "siamese"
         )
         fusion = TransposedDense(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
         sizes = {"hidden": (shape.width, shape.head_width)}
-        sizes |= {name: (shape.head_width, units) for name, units in shape.outputs.items()}
+        sizes |= {name: (shape.head_width, units) for name, units in shape.outputs}
         heads = [
-            [
-                TransposedDense(*shape.head_initializer(*size, rng), f"{name}_{scene}")
-                for name, size in sizes.items()
-            ]
+            [TransposedDense(*of_heads(*size, rng), f"{name}_{scene}") for name, size in sizes.items()]
             for scene in range(scenes)
         ]
         return cls(shape, (siamese, fusion), heads)
@@ -124,16 +122,9 @@ class Network(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """For `keras.models.clone_model`. A clone draws all its weights by `fan_in_uniform`."""
-        shape = {**vars(self.architecture), "outputs": list(self.architecture.outputs.items())}
-        return {"shape": {**shape, "head_initializer": None}, "scenes": len(self.heads)}
+        return {"shape": dict(vars(self.architecture)), "scenes": len(self.heads)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Network":
-        shape = {
-            **config["shape"],
-            "outputs": dict(config["shape"]["outputs"]),
-            "head_initializer": fan_in_uniform,
-        }
-        return cls.drawn(
-            Architecture(**shape), config["scenes"], np.random.default_rng(random.getrandbits(64))
-        )
+        rng = np.random.default_rng(random.getrandbits(64))
+        return cls.drawn(Architecture(**config["shape"]), config["scenes"], rng, fan_in_uniform)

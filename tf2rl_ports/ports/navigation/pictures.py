@@ -1,9 +1,9 @@
 """What a walk looks like: to the agent, beside its goal, and from above."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import cv2
 import gymnasium as gym
@@ -11,9 +11,9 @@ import numpy as np
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.env import NavigationEnv
-from tf2rl_ports.ports.navigation.scenes.floor_plan import CELL_METRES
-from tf2rl_ports.ports.navigation.scenes.graph import COLLISION, FORWARD
+from tf2rl_ports.ports.navigation.scenes.graph import CELL_METRES, COLLISION, FORWARD
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
+from tf2rl_ports.ports.navigation.tasks import Walk
 from tf2rl_ports.run.files import SIGNATURE
 
 if TYPE_CHECKING:
@@ -62,22 +62,15 @@ def _captioned(view: np.ndarray, caption: str, colour: tuple[int, ...]) -> np.nd
     return half
 
 
-class Panel(NamedTuple):
-    title: str
-    scene: Scene
-    goal: int
-    paths: Sequence[Sequence[int]]
-
-
-def save_paths(panels: Sequence[Panel], path: Path) -> None:
-    """A floor plan for each panel, with its goal and its first ten paths."""
+def save_paths(panels: Mapping[str, Sequence[Walk]], path: Path) -> None:
+    """A floor plan for each title, with the goal and the first ten of its walks."""
     from matplotlib.figure import Figure
 
     columns = min(len(panels), 4 if len(panels) % 5 else 5)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(3.0 * columns, 6), 3.4 * rows + 0.3), layout="constrained")
-    for index, panel in enumerate(panels, start=1):
-        _draw_panel(figure.add_subplot(rows, columns, index), panel)
+    for index, (title, walks) in enumerate(panels.items(), start=1):
+        _draw_panel(figure.add_subplot(rows, columns, index), title, walks)
     figure.supxlabel("arrow: start     star: goal, with its heading     cross: cut off", fontsize=9)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -89,28 +82,29 @@ def save_paths(panels: Sequence[Panel], path: Path) -> None:
         raise BadInput(f"Cannot write the picture {path}: {error}") from error
 
 
-def _draw_panel(axes: "Axes", panel: Panel) -> None:
+def _draw_panel(axes: "Axes", title: str, walks: Sequence[Walk]) -> None:
     from matplotlib.patches import Rectangle
 
-    location, facing = panel.scene.location, _facing(panel.scene)
+    scene, goal = walks[0].task.scene, walks[0].task.goal
+    location, facing = scene.location, _facing(scene)
     for cell in np.unique(location, axis=0):
         axes.add_patch(Rectangle(cell - CELL_METRES / 2, CELL_METRES, CELL_METRES, fc="white", ec="0.88"))
-    paths = panel.paths[:_MAX_PATHS]
+    paths = [walk.states for walk in walks[:_MAX_PATHS]]
     # Each path has a lane of its own, so that none hides another.
     lanes = np.linspace(-0.3, 0.3, len(paths) + 2)[1:-1] * CELL_METRES
     for index, (states, lane) in enumerate(zip(paths, lanes, strict=True)):
         points, colour = location[list(states)] + lane, f"C{index}"
         axes.plot(*points.T, color=colour, linewidth=1.4)
         axes.arrow(*points[0], *facing[states[0]] * 1e-3, color=colour, head_width=0.09, zorder=3)
-        if states[-1] != panel.goal:
+        if states[-1] != goal:
             axes.plot(*points[-1], "x", color=colour, markersize=8, markeredgewidth=2)
-    axes.arrow(*location[panel.goal], *facing[panel.goal] * 0.17, color="black", head_width=0.07, zorder=4)
-    axes.plot(*location[panel.goal], "*", color="gold", markeredgecolor="black", markersize=17, zorder=5)
+    axes.arrow(*location[goal], *facing[goal] * 0.17, color="black", head_width=0.07, zorder=4)
+    axes.plot(*location[goal], "*", color="gold", markeredgecolor="black", markersize=17, zorder=5)
     low, high = location.min(axis=0) - 0.7 * CELL_METRES, location.max(axis=0) + 0.7 * CELL_METRES
     axes.set(
         xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[], aspect="equal", facecolor="0.45"
     )
-    axes.set_title(panel.title, fontsize=10, parse_math=False)
+    axes.set_title(title, fontsize=10, parse_math=False)
 
 
 def _facing(scene: Scene) -> np.ndarray:

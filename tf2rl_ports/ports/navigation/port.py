@@ -1,8 +1,12 @@
-"""Builds the agent and the workers of nav_a3c and of nav_dqn from their settings."""
+"""Builds the agent and the workers of nav_a3c and of nav_dqn from their settings, or from the origin's checkpoint."""
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+import logging
+import re
+from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,18 +21,14 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.loops.asynchronous import thread_agents
 from tf2rl_ports.policy.evaluation import Watch
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.ports.navigation.a3c import tf1
-from tf2rl_ports.ports.navigation.a3c.loop import A3CWorker
-from tf2rl_ports.ports.navigation.dqn.loop import DQNWorker
-from tf2rl_ports.ports.navigation.dqn.memory import Memory
 from tf2rl_ports.ports.navigation.evaluation import NavigationEvaluation, evaluate_tasks
 from tf2rl_ports.ports.navigation.factored import ClipEach, Factored
-from tf2rl_ports.ports.navigation.loop import NavigationLoop, S, Worker
+from tf2rl_ports.ports.navigation.loop import A3CWorker, DQNWorker, Memory, NavigationLoop, S, Worker
 from tf2rl_ports.ports.navigation.networks import Architecture, Network
 from tf2rl_ports.ports.navigation.pictures import GoalBeside
 from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS
 from tf2rl_ports.ports.navigation.scenes.scene import FEATURES
-from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings, NavigationSettings
+from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings
 from tf2rl_ports.ports.navigation.tasks import Task, evaluation_tasks, load_tasks, make_task_env, spaces_of
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.optimizers import Optimizer, RMSProp
@@ -38,15 +38,22 @@ from tf2rl_ports.training.contract import Plan
 from tf2rl_ports.training.gym_port import GymPort
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
-from tf2rl_ports.training.tf1 import Converted
+from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, require_setting
 from tf2rl_ports.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+_TRUNK = {"fc": "siamese", "fc_1": "fusion"}
+_HEAD = {"fc": "hidden", "fc_1": "policy", "fc_2": "value"}
+_SLOTS = {"RMSPropApplier": "rms", "RMSPropApplier_1": "momentum"}
 
 
 class NavigationPort(GymPort[S]):
     """The shared weights lie on the first device, and the workers take the devices in turn."""
 
     draws_paths = True
-    outputs: ClassVar[Mapping[str, int]]
+    outputs: ClassVar[tuple[tuple[str, int], ...]]
     """The output layers of a head, and their sizes."""
     worker_type: ClassVar[type[Worker]]
 
@@ -100,8 +107,23 @@ class NavigationPort(GymPort[S]):
 
     def network(self, settings: S, spaces: Spaces) -> Network:
         sizes = (settings.history_length, settings.trunk_width, settings.head_width, self.outputs)
-        architecture = Architecture(*sizes, settings.head_initializer, settings.centre_features)
-        return Network.drawn(architecture, len(settings.scenes), stream(settings.seed, "weights"))
+        shape, rng = Architecture(*sizes, settings.centre_features), stream(settings.seed, "weights")
+        return Network.drawn(shape, len(settings.scenes), rng, settings.head_initializer)
+
+    def create_agent(self, settings: S, spaces: Spaces, model: Network, make: Callable[..., Any]) -> Any:
+        rmsprop = functools.partial(
+            RMSProp,
+            decay=settings.rmsprop_decay,
+            epsilon=settings.rmsprop_epsilon,
+            momentum=settings.rmsprop_momentum,
+            initial_mean_square=settings.rmsprop_initial_mean_square,
+        )
+        options, optimizer = self.agent_options(settings, model), settings.optimizer or rmsprop
+        rate, clip = settings.learning_rate(0), ClipEach(settings.clip_norm)
+        return make(model, build_optimizer(optimizer, model), learning_rate=rate, clip=clip, **options)
+
+    @abstractmethod
+    def agent_options(self, settings: S, model: Network) -> dict[str, Any]: ...
 
     def trainer(self, settings: S, plan: Plan, devices: Devices) -> Trainer[S]:
         listed = load_tasks(settings, settings.tasks)
@@ -149,44 +171,70 @@ class NavigationPort(GymPort[S]):
 
 class NavA3CPort(NavigationPort[A3CSettings]):
     settings_type, agent_type, worker_type = A3CSettings, NavA3C, A3CWorker
-    outputs: ClassVar[Mapping[str, int]] = {"policy": ACTIONS, "value": 1}
+    outputs = (("policy", ACTIONS), ("value", 1))
 
-    def create_agent(
-        self, settings: A3CSettings, spaces: Spaces, model: Network, make: Callable[..., NavA3C]
-    ) -> NavA3C:
-        return _agent(make, settings, model, entropy_beta=settings.entropy_beta)
+    def agent_options(self, settings: A3CSettings, model: Network) -> dict[str, Any]:
+        return {"entropy_beta": settings.entropy_beta}
 
     def read_tf1(self, path: Path, settings: A3CSettings) -> Converted:
-        return tf1.convert(path, settings)
+        """In the origin's checkpoints, only a suffix and the depth tell the layers apart."""
+        checkpoint = OldCheckpoint(path)
+        checkpoint.require("navigation/W_fc", "the navigation A3C")
+        scenes = sorted(name.split("/")[1] for name in checkpoint.names("navigation/[^/]+/W_fc"))
+        if scenes != settings.scenes:
+            example = ", ".join(f"'{scene}': [GOAL]" for scene in scenes)
+            raise BadInput(
+                f"The checkpoint has heads for {', '.join(scenes)}, and the tasks are in {', '.join(settings.scenes)}. "
+                f'It records no goals, so give them: -p "nav_a3c.tasks = {{{example}}}"'
+            )
+        require_setting("nav_a3c.centre_features", settings.centre_features, False)
+        step = re.search(r"-(\d+)$", checkpoint.prefix.name)
+        if not step:
+            logger.warning(
+                "The origin keeps the step in the file's name, and this one has none: counting from 0."
+            )
+        converted = Converted(str(checkpoint.prefix), int(step[1]) if step else 0, {})
+        layers = {("navigation", theirs): ours for theirs, ours in _TRUNK.items()}
+        for head, scene in enumerate(settings.scenes):
+            layers |= {(f"navigation/{scene}", theirs): f"{ours}_{head}" for theirs, ours in _HEAD.items()}
+        for (scope, theirs), layer in layers.items():
+            for letter, weight in (("W", "kernel"), ("b", "bias")):
+                name, ours = f"{scope}/{letter}_{theirs}", f"{layer}/{weight}"
+                # Our kernels are [units, inputs].
+                converted.weights[ours] = checkpoint.take(name).T
+                converted.slots[ours] = {
+                    slot: checkpoint.take(f"{name}/{ending}").T
+                    for ending, slot in _SLOTS.items()
+                    if checkpoint.names(re.escape(f"{name}/{ending}"))
+                }
+        # Each thread's copy of the weights, and its gradient buffers, are overwritten before every use.
+        checkpoint.skip(r"thread-\d+/.*")
+        checkpoint.finish()
+        return converted
 
 
 class NavDQNPort(NavigationPort[DQNSettings]):
     settings_type, agent_type, worker_type = DQNSettings, NavDQN, DQNWorker
-    outputs: ClassVar[Mapping[str, int]] = {"q": ACTIONS}
+    outputs = (("q", ACTIONS),)
 
     def plan(self, settings: DQNSettings) -> Plan:
         workers = settings.worker_count
         return dataclasses.replace(
             super().plan(settings),
-            replay_bytes=workers * settings.memory_size * Memory.row_bytes(settings.history_length),
+            replay_bytes=workers * settings.memory_size * Memory(1, settings.history_length).rows.nbytes,
             replay_setting="memory_size",
             weight_copies=3 + workers,
         )
 
-    def create_agent(
-        self, settings: DQNSettings, spaces: Spaces, model: Network, make: Callable[..., NavDQN]
-    ) -> NavDQN:
-        return _agent(
-            make,
-            settings,
-            model,
-            target=_target(settings, model, "global"),
-            loss_scale=settings.loss_scale,
-            epsilon=settings.epsilon,
-            eval_epsilon=1 - settings.eval_greedy_probability,
-            synced_layers=settings.synced_layers,
-            target_period=max(settings.target_sync_period // settings.rollout_length, 1),
-        )
+    def agent_options(self, settings: DQNSettings, model: Network) -> dict[str, Any]:
+        return {
+            "target": _target(settings, model, "global"),
+            "loss_scale": settings.loss_scale,
+            "epsilon": settings.epsilon,
+            "eval_epsilon": 1 - settings.eval_greedy_probability,
+            "synced_layers": settings.synced_layers,
+            "target_period": max(settings.target_sync_period // settings.rollout_length, 1),
+        }
 
     def assign(self, agent: NavDQN, settings: DQNSettings, task: Task, index: int) -> None:
         super().assign(agent, settings, task, index)
@@ -195,25 +243,9 @@ class NavDQNPort(NavigationPort[DQNSettings]):
         agent.target_pairs = [(agent.target, agent.model), *agent.target_pairs[1:]]
 
 
-def _agent(make: Callable[..., Any], settings: NavigationSettings, network: Network, **options: Any) -> Any:
-    rate, clip = settings.learning_rate(0), ClipEach(settings.clip_norm)
-    return make(network, _optimizer(settings, network), learning_rate=rate, clip=clip, **options)
-
-
-def _optimizer(settings: NavigationSettings, network: Network) -> Optimizer:
-    if settings.optimizer:
-        return build_optimizer(settings.optimizer, network)
-    return RMSProp(
-        weights.trainable(network),
-        decay=settings.rmsprop_decay,
-        epsilon=settings.rmsprop_epsilon,
-        momentum=settings.rmsprop_momentum,
-        initial_mean_square=settings.rmsprop_initial_mean_square,
-    )
-
-
 def _target(settings: DQNSettings, network: Network, owner: int | str) -> Network:
-    target = Network.drawn(network.architecture, len(network.heads), stream(settings.seed, "target", owner))
+    rng = stream(settings.seed, "target", owner)
+    target = Network.drawn(network.architecture, len(network.heads), rng, settings.head_initializer)
     if settings.initial_target == "copy":
         weights.blend_into(target, network)
     return target

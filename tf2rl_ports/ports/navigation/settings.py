@@ -1,4 +1,4 @@
-"""Everything that binds as `nav_a3c.<name>` or `nav_dqn.<name>`."""
+"""Everything that binds as `nav_a3c.<name>` or `nav_dqn.<name>`, and nav_dqn's rules in pairs: the origin's first."""
 
 import math
 import re
@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, Self
 
+import numpy as np
 from annotated_types import Ge, Le, MinLen
 
 from tf2rl_ports.config import CommonSettings, Part, choice, free, used_only
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.navigation.dqn.rules import BATCH_UPDATES, SYNC_RULES, TERMINAL_FLAGS, running_sums
 from tf2rl_ports.ports.navigation.networks import INITIALIZERS
 from tf2rl_ports.quantities import (
     Count,
@@ -30,6 +30,39 @@ Goals = Annotated[dict[str, Annotated[tuple[Count, ...], MinLen(1)]], MinLen(1)]
 Size = Annotated[int, Ge(1), Le(4096)]
 
 _MAX_RUNNING_SUMS = 128  # all of a cycle's gradients are held at once
+
+
+def on_exact_multiple(steps_before: int, steps_after: int, period: int) -> bool:
+    """Syncs only if a rollout ends on a multiple of the period, which misses about four in five."""
+    return steps_after % period == 0
+
+
+def on_passing_multiple(steps_before: int, steps_after: int, period: int) -> bool:
+    return steps_after // period > steps_before // period
+
+
+def of_latest_step(stored: np.ndarray, latest: bool) -> np.ndarray:
+    """The whole batch counts as terminal if the step just played was."""
+    return np.full(stored.shape, latest)
+
+
+def of_each_transition(stored: np.ndarray, latest: bool) -> np.ndarray:
+    return stored
+
+
+def running_sums(batch_size: int) -> np.ndarray:
+    """[updates, samples] loss weights: an update after each sample, with the sum of all gradients so far."""
+    return np.tri(batch_size, dtype=np.float32)
+
+
+def one_mean(batch_size: int) -> np.ndarray:
+    """[1, samples] loss weights: one update with the mean gradient."""
+    return np.full((1, batch_size), 1 / batch_size, np.float32)
+
+
+SYNC_RULES = {"on_exact_multiple": on_exact_multiple, "on_passing_multiple": on_passing_multiple}
+TERMINAL_FLAGS = {"of_latest_step": of_latest_step, "of_each_transition": of_each_transition}
+BATCH_UPDATES = {"running_sums": running_sums, "one_mean": one_mean}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""From settings to (scene, goal) tasks and their environments."""
+"""From settings to (scene, goal) tasks, their environments, and the record of an episode."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -28,6 +28,28 @@ class Task:
     @property
     def name(self) -> str:
         return f"{self.scene_name}-{self.goal}"
+
+
+@dataclass(frozen=True)
+class Walk:
+    """One episode. `states` begins with the start, and repeats a state after a collision."""
+
+    task: Task
+    states: list[int]
+    score: float
+    collisions: int
+
+    @property
+    def length(self) -> int:
+        return len(self.states) - 1
+
+    @property
+    def arrived(self) -> bool:
+        return self.states[-1] == self.task.goal
+
+    @property
+    def shortest_path(self) -> int:
+        return int(self.task.scene.distances[self.states[0], self.task.goal])
 
 
 def load_tasks(settings: NavigationSettings, goals: Goals) -> list[Task]:

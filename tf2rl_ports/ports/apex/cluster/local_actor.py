@@ -13,7 +13,7 @@ if __name__ == "__main__":
     orders = json.load(sys.stdin)
     own_the_process()
     start_tensorflow()
-    from tf2rl_ports.ports.apex.cluster.actor_process import act_as_child
+    from tf2rl_ports.ports.apex.actor import act_as_child
 
     # Skips the interpreter's clean-up, which a step that hangs could block.
     os._exit(exit_code_of(lambda: act_as_child(int(sys.argv[1]), **orders)))

@@ -80,10 +80,8 @@ def resolved(text: str) -> Address:
 
 
 def endpoint_at(address: Address, variables: Mapping[str, str]) -> Endpoint:
-    loopback, token = (
-        ipaddress.ip_address(address.host).is_loopback,
-        variables.get(TOKEN_VARIABLE, "").strip(),
-    )
+    loopback = ipaddress.ip_address(address.host).is_loopback
+    token = variables.get(TOKEN_VARIABLE, "").strip()
     if loopback and _slurm_number(own_variables(variables), "SLURM_STEP_NUM_NODES", 1) > 1:
         raise BadInput(
             f"This Slurm step spans several nodes, which cannot all reach {address}. Give --learner "

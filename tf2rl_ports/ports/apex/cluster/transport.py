@@ -105,10 +105,8 @@ class Client:
     """One connection, for one thread at a time. After `NoAnswer` it is closed."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._address, events = (
-            endpoint.address,
-            _HANDSHAKE_FAILED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED,
-        )
+        self._address = endpoint.address
+        events = _HANDSHAKE_FAILED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
         self._socket, self._monitor = _open(zmq.Context.instance(), zmq.REQ, endpoint, events)
         self._socket.curve_serverkey = key_pair(endpoint.token, "learner")[0]
         self._socket.curve_publickey, self._socket.curve_secretkey = key_pair(endpoint.token, "actor")

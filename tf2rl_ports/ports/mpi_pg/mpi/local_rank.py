@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 
 from tf2rl_ports.compute.runtime import own_the_process, start_tensorflow
 from tf2rl_ports.parallel.processes import follow_parent
-from tf2rl_ports.ports.mpi_pg.mpi.links import PipeLink, aborting_on_error
+from tf2rl_ports.ports.mpi_pg.mpi.ranks import PipeLink, aborting_on_error
 from tf2rl_ports.run.console import show_notices
 
 if __name__ == "__main__":

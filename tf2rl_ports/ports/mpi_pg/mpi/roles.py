@@ -13,9 +13,9 @@ from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.processes import end_all, spawn
 from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.ports.mpi_pg import given_place, players_variables
 from tf2rl_ports.ports.mpi_pg.loop import Sampler, play_for
-from tf2rl_ports.ports.mpi_pg.mpi import links, ranks
-from tf2rl_ports.ports.mpi_pg.mpi.launcher import given_place, players_variables
+from tf2rl_ports.ports.mpi_pg.mpi import ranks
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.registry import port_of
@@ -31,18 +31,18 @@ def launch(job: Job, train: Train) -> RunSummary | None:
     if place.size == 1:
         with _local_ranks(workers) as children:
             return _lead(children, job, train)
-    comm = links.join(place)
-    with links.aborting_on_error(comm):
+    comm = ranks.join(place)
+    with ranks.aborting_on_error(comm):
         if comm.rank > 0:
-            follow(links.MpiLink(comm, 0), comm.rank)
+            follow(ranks.MpiLink(comm, 0), comm.rank)
             return None
         if workers not in (1, comm.size):
             logger.info("Using the launcher's %d ranks, not the %d of --workers.", comm.size, workers)
         job = dataclasses.replace(job, config=job.config.with_settings(workers=comm.size))
-        return _lead([links.MpiLink(comm, rank) for rank in range(1, comm.size)], job, train)
+        return _lead([ranks.MpiLink(comm, rank) for rank in range(1, comm.size)], job, train)
 
 
-def _lead(to_others: Sequence[links.Link], job: Job, train: Train) -> RunSummary:
+def _lead(to_others: Sequence[ranks.Link], job: Job, train: Train) -> RunSummary:
     others = ranks.Others(to_others, job.config.settings.stall_seconds)
     if to_others:
         others.broadcast(job.config.pack())
@@ -52,7 +52,7 @@ def _lead(to_others: Sequence[links.Link], job: Job, train: Train) -> RunSummary
 
 
 @contextlib.contextmanager
-def _local_ranks(size: int) -> Iterator[list[links.PipeLink]]:
+def _local_ranks(size: int) -> Iterator[list[ranks.PipeLink]]:
     """Not through `mpiexec`, which opens an unauthenticated control port on every interface."""
     children, processes = [], []
     try:
@@ -64,7 +64,7 @@ def _local_ranks(size: int) -> Iterator[list[links.PipeLink]]:
                 processes.append(
                     spawn(f"{__package__}.local_rank", arguments, players_variables(), **options)
                 )
-            children.append(links.PipeLink(ours, processes[-1], rank))
+            children.append(ranks.PipeLink(ours, processes[-1], rank))
         yield children
         # They have been dismissed, and close their environments.
         end_all(processes, grace_seconds=10)
@@ -73,7 +73,7 @@ def _local_ranks(size: int) -> Iterator[list[links.PipeLink]]:
             child.close()
 
 
-def follow(link: links.Link, rank: int) -> None:
+def follow(link: ranks.Link, rank: int) -> None:
     """After an exception, the caller must abort the job."""
     leader = ranks.Leader(link, rank)
     # A scheduler signals every rank at once. The others must last until rank 0 has saved.

@@ -1,20 +1,37 @@
-"""Generates a room from a seed, as a scene file."""
+"""Generates a scene file: a room from a seed, or the views of a given floor plan, with features of those views."""
 
 import dataclasses
+import functools
+import json
 import re
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 
+from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.navigation.scenes.features import random_features, thumbnail
-from tf2rl_ports.ports.navigation.scenes.file import replacing
-from tf2rl_ports.ports.navigation.scenes.floor_plan import CELL_METRES, draw_floor_plan, states_of
-from tf2rl_ports.ports.navigation.scenes.graph import distances_to
+from tf2rl_ports.ports.navigation.scenes.file import MAX_STATES, replacing
+from tf2rl_ports.ports.navigation.scenes.graph import (
+    ACTIONS,
+    CELL_METRES,
+    COLLISION,
+    FORWARD,
+    HEADINGS,
+    distances_to,
+)
 from tf2rl_ports.ports.navigation.scenes.ray_caster import VIEW_HEIGHT, VIEW_WIDTH, RayCaster
+from tf2rl_ports.ports.navigation.scenes.scene import FEATURES
 
 MAX_SIDE = 30
+
+_ROW_SHAPES = {"graph": (ACTIONS,), "location": (2,), "rotation": ()}
+_MAX_LAYOUT_SIDE = 200
+
+_THUMBNAIL_SIZE = (24, 18)
+_BANDWIDTH = 0.12  # the root-mean-square difference of thumbnails at which views stop looking alike
+_THRESHOLD, _SCALE = 0.3, 1.7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +71,34 @@ def make_scene(path: Path, room: Room) -> None:
     write_scene(path, *states_of(free), RayCaster(free, rng))
 
 
+def draw_floor_plan(width: int, depth: int, obstacles: int, rng: np.random.Generator) -> np.ndarray:
+    """[width, depth] booleans, true where the floor is free. The free cells are always connected."""
+    free = np.ones((width, depth), bool)
+    for _ in range(obstacles):
+        # Some cell can always go: a leaf of any spanning tree.
+        for x, z in rng.permutation(np.argwhere(free)):
+            free[x, z] = False
+            regions, _ = cv2.connectedComponents(free.astype(np.uint8), connectivity=4)
+            if regions == 2:  # the blocked cells count as one
+                break
+            free[x, z] = True
+    return free
+
+
+def states_of(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cell [N, 2], heading [N] and next states [N, 4] of every state."""
+    cells = np.repeat(np.argwhere(free), len(HEADINGS), axis=0)
+    headings = np.arange(len(cells)) % len(HEADINGS)
+    ids = np.full((free.shape[0] + 2, free.shape[1] + 2, len(HEADINGS)), COLLISION)  # walls all around
+    ids[cells[:, 0] + 1, cells[:, 1] + 1, headings] = np.arange(len(cells))
+
+    def after(move: int, turn: int) -> np.ndarray:
+        x, z = (cells + 1 + move * HEADINGS[headings]).T
+        return ids[x, z, (headings + turn) % len(HEADINGS)]
+
+    return cells, headings, np.stack([after(1, 0), after(0, 1), after(0, -1), after(-1, 0)], axis=1)
+
+
 def write_scene(
     path: Path, cells: np.ndarray, headings: np.ndarray, graph: np.ndarray, camera: RayCaster
 ) -> None:
@@ -73,3 +118,66 @@ def write_scene(
             thumbnails.append(thumbnail(view))
         file["resnet_feature"] = random_features(np.array(thumbnails))[:, None]
         file["resnet_feature"].attrs["extractor"] = "random Fourier features"
+
+
+def scene_from_layout(layout: Path, scene: Path) -> None:
+    """`layout` is a JSON file of a scene's `graph`, `location` and `rotation`. The states keep their numbers."""
+    graph, locations, rotations = _read_layout(layout)
+    if not np.isin(graph, np.arange(COLLISION, len(graph))).all():
+        raise BadInput(f"In {layout}, 'graph' must hold whole numbers from -1 to {len(graph) - 1}.")
+    if np.ptp(locations, axis=0).max() >= _MAX_LAYOUT_SIDE * CELL_METRES:
+        raise BadInput(
+            f"In {layout}, 'location' must span less than {_MAX_LAYOUT_SIDE * CELL_METRES:g} metres."
+        )
+    # THOR's locations lie slightly off the grid.
+    cells = np.rint((locations - locations.min(axis=0)) / CELL_METRES).astype(int)
+    graph, headings = graph.astype(int), np.rint(rotations % 360 / 90).astype(int) % len(HEADINGS)
+    moves = graph[:, FORWARD] != COLLISION
+    if (cells[graph[moves, FORWARD]] != (cells + HEADINGS[headings])[moves]).any():
+        raise BadInput(f"In {layout}, a step forward does not always lead to the cell ahead.")
+    free = np.zeros(cells.max(axis=0) + 1, bool)
+    free[tuple(cells.T)] = True
+    write_scene(scene, cells, headings, graph, RayCaster(free, np.random.default_rng(0)))
+
+
+def _read_layout(layout: Path) -> list[np.ndarray]:
+    try:
+        given = json.loads(read_text(layout))
+    except (OSError, RecursionError, ValueError) as error:
+        raise BadInput(f"Cannot read {layout} as JSON: {error}.") from error
+    arrays: list[np.ndarray] = []
+    for name, row_shape in _ROW_SHAPES.items():
+        try:
+            array = np.array(given[name], float, ndmin=1)
+        except (KeyError, OverflowError, TypeError, ValueError):
+            array = np.empty(0)
+        arrays.append(array)
+        states = len(arrays[0])
+        if (
+            array.shape != (states, *row_shape)
+            or not 0 < states <= MAX_STATES
+            or not np.isfinite(array).all()
+        ):
+            each = f"{row_shape[0]} numbers" if row_shape else "a number"
+            raise BadInput(f"{layout} must have '{name}': {each} for each of up to {MAX_STATES:,} states.")
+    return arrays
+
+
+def thumbnail(view: np.ndarray) -> np.ndarray:
+    return cv2.resize(view, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).ravel() / 255
+
+
+def random_features(thumbnails: np.ndarray) -> np.ndarray:
+    """[B, 2048] rectified random Fourier features (Rahimi and Recht, 2007) of thumbnails, with no trained weights.
+
+    Similar views get similar features. Like ResNet's they are never negative and of the order of 1.
+    """
+    directions, phases = _projection(thumbnails.shape[1])
+    return (_SCALE * np.maximum(np.cos(thumbnails @ directions + phases) - _THRESHOLD, 0)).astype(np.float32)
+
+
+@functools.cache
+def _projection(inputs: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.RandomState(0)  # one stream in every NumPy version, and one extractor for all scenes
+    directions = rng.standard_normal((inputs, FEATURES)) / (_BANDWIDTH * np.sqrt(inputs))
+    return directions, rng.uniform(0, 2 * np.pi, FEATURES)

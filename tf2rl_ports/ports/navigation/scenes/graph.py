@@ -6,6 +6,10 @@ FORWARD, TURN_RIGHT, TURN_LEFT, BACKWARD = range(4)
 ACTIONS = 4
 COLLISION = UNREACHABLE = -1
 
+CELL_METRES = 0.5
+# Heading h is 90 h degrees, clockwise from above, and looks along these (x, z).
+HEADINGS = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
+
 
 def successors(graph: np.ndarray) -> np.ndarray:
     """[N, 4] states after each action; a collision stays where it is."""

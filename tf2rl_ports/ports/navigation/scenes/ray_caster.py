@@ -5,7 +5,7 @@ import colorsys
 import cv2
 import numpy as np
 
-from tf2rl_ports.ports.navigation.scenes.floor_plan import CELL_METRES, HEADINGS
+from tf2rl_ports.ports.navigation.scenes.graph import CELL_METRES, HEADINGS
 
 VIEW_HEIGHT, VIEW_WIDTH = 300, 400
 _FOCAL_PIXELS = 200  # 90 degrees from side to side

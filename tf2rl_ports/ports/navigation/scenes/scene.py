@@ -1,6 +1,7 @@
-"""A scene in memory: everything in its file but the images."""
+"""A scene in memory, which is everything in its file but the images: reading, checking and describing it."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
@@ -8,10 +9,18 @@ import numpy as np
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.navigation.scenes import file as scene_file
-from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS, UNREACHABLE, distances_to
+from tf2rl_ports.ports.navigation.scenes.graph import (
+    ACTIONS,
+    COLLISION,
+    UNREACHABLE,
+    distances_to,
+    random_walk,
+)
 
 FEATURES = 2048
 _ROWS_PER_READ = 256
+
+_RANDOM_WALK_CAP = 10_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,10 +33,6 @@ class Scene:
     rotation: np.ndarray  # [N] degrees
     graph: np.ndarray  # [N, 4]
     distances: np.ndarray  # [N, N] from the row's state to the column's
-
-    @property
-    def name(self) -> str:
-        return self.path.stem
 
     def __len__(self) -> int:
         return len(self.graph)
@@ -136,3 +141,36 @@ def _read_whole_numbers(dataset: h5py.Dataset, what: str) -> np.ndarray:
             )
         table[first : first + _ROWS_PER_READ] = block
     return table
+
+
+def summarize(path: Path, goals: Sequence[int] = ()) -> str:
+    """For `scene check`: runs the checks that precede training, on every feature vector, and describes the scene."""
+    scene = read_scene(path, features_per_state=None)
+    with scene_file.open_scene_file(scene.path) as file:
+        extractor = feature_dataset(file).attrs.get("extractor")
+        views = "none, so there can be no video"
+        if scene_file.has_dataset(file, "observation"):
+            views = "{} x {} pixels".format(*file["observation"].shape[1:3])
+    paths = scene.distances[scene.distances > 0]
+    no_goals = np.flatnonzero(~(scene.distances > 0).any(axis=0))
+    rows = {
+        "states": f"{len(scene)}, in {len(np.unique(scene.location, axis=0))} cells",
+        "views": views,
+        "features": f"{scene.features.shape[1]} x {FEATURES} per state, mean {scene.features.mean():.2f}, "
+        f"largest {scene.features.max():.2f}" + (f" ({extractor})" if isinstance(extractor, str) else ""),
+        "look-alikes": f"{len(scene) - len({row.tobytes() for row in scene.features[:, 0]})} states "
+        "repeat the features of another",
+        "collisions": f"{np.mean(scene.graph == COLLISION):.0%} of the edges",
+        "shortest paths": f"mean {paths.mean():.1f}, longest {paths.max()}" if len(paths) else "none",
+        "unreachable": f"{np.sum(scene.distances == UNREACHABLE):,} pairs of states",
+    }
+    if len(no_goals):
+        rows["unusable goals"] = ", ".join(map(str, no_goals[:20])) + (", ..." if len(no_goals) > 20 else "")
+    for goal in goals:
+        starts = scene.starts(goal)
+        walk = random_walk(scene.graph, goal, starts, _RANDOM_WALK_CAP)
+        rows[f"goal {goal}"] = (
+            f"{len(starts)} starts, shortest path {scene.distances[starts, goal].mean():.1f}, "
+            f"random walk {walk:.0f}"
+        )
+    return "\n".join([f"{path} is a valid scene", *(f"  {name:<16}{text}" for name, text in rows.items())])

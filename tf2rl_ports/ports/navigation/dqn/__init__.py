@@ -1,1 +1,0 @@
-"""nav_dqn. A worker's cycle is in `loop.py`, and the loss in `agents/nav_dqn.py`."""
