@@ -23,7 +23,8 @@ def add(run: Path, command: str, commit: str, checkpoint: str | None, episodes: 
     if summary.status != "finished" or not summary.preset:
         raise BadInput(f"{run} is not a finished run of a preset.")
     saved, packed = find_policy(run, checkpoint), io.BytesIO()
-    write_state(packed, saved.as_file())
+    about = {"port": saved.port, "config": saved.config_text, "agent_steps": saved.agent_steps}
+    write_state(packed, {**about, "policy": saved.state})
     others = [each for each in presets.all_pretrained().values() if each.preset != summary.preset]
     total = len(packed.getbuffer()) + sum(each.path.stat().st_size for each in others)
     if total > presets.MAX_PRETRAINED_BYTES:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+import tf2rl_ports.agents  # noqa: F401  (It starts TensorFlow quietly.)
 from tf2rl_ports import OffPolicySettings, OnPolicySettings
 from tf2rl_ports.config import CommonSettings, EnvSettings
 from tf2rl_ports.config.parts import bindable_parameters

@@ -33,15 +33,13 @@ if TYPE_CHECKING:
     from tf2rl_ports.rl.transitions import Transitions
     from tf2rl_ports.run.run import Episode, Run
     from tf2rl_ports.tensor_envs.base import TensorEnv
-    from tf2rl_ports.trained.evaluate import evaluate
     from tf2rl_ports.trained.export import export
-    from tf2rl_ports.trained.import_checkpoint import import_checkpoint
-    from tf2rl_ports.trained.load import load
+    from tf2rl_ports.trained.load import evaluate, load
     from tf2rl_ports.training.attempt import make_agent
     from tf2rl_ports.training.callbacks import Callback
     from tf2rl_ports.training.contract import Plan, Port
     from tf2rl_ports.training.gym_port import OffPolicyPort, OnPolicyPort
-    from tf2rl_ports.training.launch import train
+    from tf2rl_ports.training.launch import import_checkpoint, train
     from tf2rl_ports.training.trainer import Trainer
 
 __version__ = "0.3.0"
@@ -50,9 +48,9 @@ __version__ = "0.3.0"
 _HOMES = {
     "train": "training.launch",
     "load": "trained.load",
-    "evaluate": "trained.evaluate",
+    "evaluate": "trained.load",
     "export": "trained.export",
-    "import_checkpoint": "trained.import_checkpoint",
+    "import_checkpoint": "training.launch",
     "reproduce": "experiments.reproduction",
     "Report": "report.document",
     "status": "report.statuses",

@@ -64,7 +64,10 @@ def test_what_could_not_be_loaded_or_restored_is_refused():
             super().__init__(*arguments, **options)
             self.second = keras.optimizers.Adam()
 
-    for agent, cause in ((OwnModel, "setting `network`"), (LateOptimizer, r"self.second with agents.as_optimizer")):
+    for agent, cause in (
+        (OwnModel, "setting `network`"),
+        (LateOptimizer, r"self.second with agents.as_optimizer"),
+    ):
         with pytest.raises(BadInput, match=cause):
             make_agent("dqn/cartpole", odd_envs.Cue(), agent=agent)
     stock = DQN(network(), keras.optimizers.SGD())

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tests.support import settings_of
 from tf2rl_ports.compute import distinct_patches
+from tf2rl_ports.compute.distinct_patches import PatchPass, leading_convolutions
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
-from tf2rl_ports.compute.passes import PatchPass, leading_convolutions
 from tf2rl_ports.envs.stages import deepmind_atari, playfield_atari
 from tf2rl_ports.training.presets import all_presets
 from tf2rl_ports.training.registry import get_port

@@ -13,9 +13,10 @@ from tests.odd_envs import Cue
 from tests.support import settings_of
 from tf2rl_ports import Transitions
 from tf2rl_ports.agents.apex import ApeX
-from tf2rl_ports.compute import passes
+from tf2rl_ports.compute import distinct_patches
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.policy.policy import policy_of
 from tf2rl_ports.ports.apex.actor import Actor
 from tf2rl_ports.ports.apex.games import actors_env
 from tf2rl_ports.ports.apex.messages import WeightVector
@@ -78,8 +79,10 @@ def test_distinct_patches_equal_plain_layers_on_real_screens(preset, monkeypatch
     with contextlib.closing(actors_env(settings_of(preset), 0, 4)) as env:
         env.reset(seed=0)
         screens, spaces = np.array([env.step(step % 4)[0] for step in range(9)]), Spaces.of(env)
-    searches, find = [], passes.find_patches
-    monkeypatch.setattr(passes, "find_patches", lambda *arguments: searches.append(1) or find(*arguments))
+    searches, find = [], distinct_patches.find_patches
+    monkeypatch.setattr(
+        distinct_patches, "find_patches", lambda *arguments: searches.append(1) or find(*arguments)
+    )
     batch = batch_of(screens[:-3], screens[3:])
     plain = outcome(preset, spaces, batch, execution="plain")
     assert not searches
@@ -121,7 +124,7 @@ def test_an_own_act_sees_in_evaluation_what_it_sees_in_an_actor():
             return self.previous_action + int(observation[0])
 
     settings = dataclasses.replace(config_of(previous_action_units=[2]).settings, agent=Repeats)
-    policy = ApexPort().policy_of(settings, ApexPort().make_agent(settings, VECTORS, Devices()))
+    policy = policy_of(ApexPort().make_agent(settings, VECTORS, Devices()))
     shown = {"observation": np.ones(3), "previous_action": 1}
     assert policy.act(shown) == policy.draw(shown, np.random.default_rng(0)) == 2
 

@@ -9,8 +9,7 @@ from tests.support import trainer_of
 from tf2rl_ports.ports.apex.messages import Delivery
 from tf2rl_ports.ports.apex.transitions import Rows
 from tf2rl_ports.rl.packing import Packer, from_plain, to_plain
-from tf2rl_ports.rl.prioritised_replay import Prioritisation, PrioritisedReplay
-from tf2rl_ports.rl.sum_tree import SumTree
+from tf2rl_ports.rl.prioritised_replay import Prioritisation, PrioritisedReplay, SumTree
 from tf2rl_ports.state import Piece
 
 IMAGE = (36, 40, 3)

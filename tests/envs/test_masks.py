@@ -13,7 +13,7 @@ from tests.envs.test_export import assert_files_act_alike
 from tests.envs.test_generated_spaces import Sampled
 from tests.support import tags
 from tf2rl_ports.rl.distributions import distribution_for
-from tf2rl_ports.rl.exploration import from_weights
+from tf2rl_ports.rl.exploration import from_logits
 
 
 class Board(Sampled):
@@ -103,4 +103,4 @@ def test_a_masked_choice_adds_nothing_to_entropy_or_gradient(space, logits, acti
 
 
 def test_a_draw_that_rounds_to_either_end_chooses_no_masked_action():
-    assert from_weights(np.float32([[0, 1, 2, 0]] * 2), np.float32([[0], [1]])).tolist() == [1, 2]
+    assert from_logits(np.float32([[-np.inf, 0, 1, -np.inf]] * 2), np.float32([[0], [1]])).tolist() == [1, 2]

@@ -12,9 +12,8 @@ from tests.support import record
 from tf2rl_ports import BadInput
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.reading import Handling
-from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.spaces import Spaces, differences
 from tf2rl_ports.envs.wrappers import flatten_action, flatten_observation
-from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.policy.probe import nested, sample_parts
 
 PAIR, TWO = Box(-1, 1, (2,)), Discrete(2)

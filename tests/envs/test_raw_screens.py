@@ -8,7 +8,7 @@ import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import ROOT, settings_of
 from tf2rl_ports.envs.score import layers_of
-from tf2rl_ports.trained.raw_screens import RawScreens
+from tf2rl_ports.trained.saved_model import RawScreens
 from tf2rl_ports.training.registry import get_port
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf2rl_ports
 from tests.support import command_environment, record
-from tf2rl_ports.compute import gpus as choosing
+from tf2rl_ports.compute import devices as choosing
 from tf2rl_ports.compute import runtime
 
 
@@ -81,7 +81,7 @@ def test_without_ptxas_the_error_points_to_plain_execution_which_works(monkeypat
 
 @pytest.mark.parametrize(("ending", "shown"), [("pass", False), ("os.abort()", True), ("1 / 0", True)])
 def test_native_output_is_shown_only_after_a_failure(ending, shown):
-    program = "import os\nfrom tf2rl_ports.compute.native_output import held_back\n"
+    program = "import os\nfrom tf2rl_ports.compute.runtime import held_back\n"
     program += f"with held_back():\n os.write(2, b'no ptxas')\n {ending}"
     errors = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, env=command_environment()

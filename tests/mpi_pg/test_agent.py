@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 from tests.support import settings_of
 from tf2rl_ports import BadInput, RunFailure, Transitions
-from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.agents.policy_gradient import PolicyGradient, Steps, chunks_of, joined
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
-from tf2rl_ports.rl.episode_steps import Steps, chunks_of, joined
 
 VECTORS, IMAGES = Spaces(Box(-1, 1, (4,)), Discrete(3)), Spaces(Box(0, 1, (32, 32, 1)), Discrete(3))
 

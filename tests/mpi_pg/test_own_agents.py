@@ -14,8 +14,7 @@ import tf2rl_ports
 from tests import odd_envs
 from tests.environments import registered
 from tests.support import assert_same_run, bindings_for, record, rows, saved, tags
-from tf2rl_ports.agents.policy_gradient import PolicyGradient
-from tf2rl_ports.rl.episode_steps import chunks_of
+from tf2rl_ports.agents.policy_gradient import PolicyGradient, chunks_of
 
 
 def train(out, values, **options):

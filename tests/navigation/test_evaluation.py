@@ -10,9 +10,12 @@ from tf2rl_ports.ports.navigation.evaluation import NavigationEvaluation, Walk, 
 from tf2rl_ports.ports.navigation.scenes.graph import successors
 from tf2rl_ports.ports.navigation.scenes.scene import read_scene
 from tf2rl_ports.ports.navigation.tasks import Task
-from tf2rl_ports.rl.exploration import sample_categorical
 
 SCENE = read_scene(SMALL_ROOM)
+
+
+def sample_categorical(weights, rng):
+    return rng.choice(len(weights), p=weights / np.sum(weights))
 
 
 def evaluated(outputs_for, episodes, seed=0, **values):

@@ -4,10 +4,10 @@ from gymnasium.spaces import Box, Discrete
 
 from tests.parity.cases import cases, named_weights
 from tests.support import settings_of, trainer_of
+from tf2rl_ports.agents.policy_gradient import Steps
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.ports.mpi_pg.port import MpiPgPort
-from tf2rl_ports.rl.episode_steps import Steps
 
 PRESETS = {"conv": "mpi_pg/breakout", "dense": "mpi_pg/cartpole"}
 

@@ -13,7 +13,6 @@ from tf2rl_ports.agents import PPO, Rollout
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.loops.bursts import burst
-from tf2rl_ports.rl.optimizers import global_norm
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.registry import get_port
 
@@ -36,7 +35,7 @@ class Telling(PPO):
 
     def gradients(self, *arguments):
         gradients, metrics = super().gradients(*arguments)
-        return gradients, {**metrics, "grad_norm": global_norm(gradients)}
+        return gradients, {**metrics, "grad_norm": tf.linalg.global_norm(gradients)}
 
 
 @cases("ppo_discrete", "ppo_continuous", "ppo_atari")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tf2rl_ports.compute import compiled
 from tf2rl_ports.rl import losses
-from tf2rl_ports.rl.exploration import boltzmann, epsilon_greedy, sample_categorical
+from tf2rl_ports.rl.exploration import boltzmann, epsilon_greedy, from_logits
 from tf2rl_ports.rl.layers import Dueling
 from tf2rl_ports.rl.optimizers import Adam
 from tf2rl_ports.rl.returns import discounted_returns
@@ -51,7 +51,8 @@ def test_random_choices_follow_their_probabilities():
     rng, q = stream(0, "test"), np.log([1.0, 3.0])
     assert np.mean([epsilon_greedy(q, 0.4, rng) for _ in range(4000)]) == pytest.approx(0.8, abs=0.02)
     assert np.mean([boltzmann(q + 400, rng) for _ in range(4000)]) == pytest.approx(0.75, abs=0.02)
-    assert set(sample_categorical(np.tile([0.0, 2.0, 0.0, 1.0, 0.0], (999, 1)), rng)) == {1, 3}
+    logits = np.tile([-np.inf, 1.0, -np.inf, 0.0, -np.inf], (999, 1))
+    assert set(from_logits(logits, rng.random((999, 1)))) == {1, 3}
 
 
 def test_streams_differ_by_seed_purpose_and_worker():

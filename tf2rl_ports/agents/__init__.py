@@ -12,12 +12,11 @@ from tf2rl_ports.agents.dqn import DQN
 from tf2rl_ports.agents.nav_a3c import NavA3C
 from tf2rl_ports.agents.nav_dqn import NavDQN
 from tf2rl_ports.agents.on_policy import OnPolicyAgent
-from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.agents.policy_gradient import PolicyGradient, Steps
 from tf2rl_ports.agents.ppo import PPO
 from tf2rl_ports.agents.q_learning import QLearning
 from tf2rl_ports.agents.sac import SAC
 from tf2rl_ports.agents.td3 import TD3
-from tf2rl_ports.rl.episode_steps import Steps
 from tf2rl_ports.rl.heads import encoded_input, policy_head
 from tf2rl_ports.rl.optimizers import Adam, RMSProp, as_optimizer
 from tf2rl_ports.rl.rollouts import Rollout

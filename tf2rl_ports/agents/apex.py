@@ -35,7 +35,7 @@ class ApeX(QLearning):
     def loss(self, batch: WeightedTransitions) -> tuple[tf.Tensor, Metrics]:
         """The squared TD error. "td_error" becomes the rows' new priorities."""
         errors = self.td_errors(batch, training=True)
-        return losses.squared(errors), {"td_error": tf.abs(errors)}
+        return tf.square(errors), {"td_error": tf.abs(errors)}
 
     def td_errors(self, batch: WeightedTransitions, training: bool = False) -> tf.Tensor:
         """`r + discount * Q_target(s', argmax_a' Q(s', a')) - Q(s, a)`, where s' lies n steps on."""

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from tf2rl_ports.agents.holdings import Holdings
 from tf2rl_ports.compute.devices import Devices, Execution
+from tf2rl_ports.compute.distinct_patches import through_patches
 from tf2rl_ports.compute.executor import Executor
-from tf2rl_ports.compute.passes import through_patches
 from tf2rl_ports.compute.precision import Precision, computing_in
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput

@@ -1,7 +1,8 @@
 """The policy gradient with GAE (Schulman et al. 2015): the losses, the advantages and the update."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -12,13 +13,39 @@ from tf2rl_ports.agents.on_policy import OnPolicyAgent
 from tf2rl_ports.compute.precision import computing_in
 from tf2rl_ports.errors import require_finite
 from tf2rl_ports.rl import losses
-from tf2rl_ports.rl.episode_steps import Steps, chunks_of
 from tf2rl_ports.rl.optimizers import Optimizer, as_optimizer
 from tf2rl_ports.rl.returns import lambda_returns
 from tf2rl_ports.rl.transitions import Transitions, as_arrays
 
 Gradients = dict[int, tf.Tensor]
 """By the variable's position. One that the loss does not depend on has none, and so takes no step."""
+
+
+class Steps(NamedTuple):
+    """One row for each step."""
+
+    observation: Any
+    action: Any
+    advantage: Any
+    value_target: Any
+
+
+def joined(parts: Sequence[Steps]) -> Steps:
+    """Images stay where they are, in a list: joining them would double the memory that an epoch takes."""
+    observations, *others = zip(*parts, strict=True)
+    images = observations[0].ndim > 2
+    rows = list(itertools.chain(*observations)) if images else np.concatenate(observations)
+    return Steps(rows, *map(np.concatenate, others))
+
+
+def chunks_of(batch: Steps, most_rows: int) -> Iterator[Steps]:
+    """As few as can be, and all of about one size, so that none is too small for batch statistics."""
+    lengths = set(map(len, batch))
+    if len(lengths) > 1 or not (rows := lengths.pop()):
+        raise ValueError(f"Every part of a batch needs one row for each step, not {list(map(len, batch))}.")
+    count = -(-rows // most_rows)
+    for first, end in itertools.pairwise(rows * number // count for number in range(count + 1)):
+        yield type(batch)(*(np.asarray(column[first:end]) for column in batch))
 
 
 class PolicyGradient(OnPolicyAgent):
@@ -57,7 +84,7 @@ class PolicyGradient(OnPolicyAgent):
         """The policy's loss, `-advantage * log pi(a | s)`. The value's own step descends "value_loss"."""
         logits, values = self.model(batch.observation, training=True)
         log_probabilities, entropies = self.distribution.likelihood(logits, batch.action)
-        value_losses = losses.squared(batch.value_target - values[:, 0])
+        value_losses = tf.square(batch.value_target - values[:, 0])
         return -batch.advantage * log_probabilities, {"value_loss": value_losses, "entropy": entropies}
 
     def steps_of(self, observations: Any, actions: Any, rewards: Any, values: Any, bootstrap: float) -> Steps:

@@ -44,10 +44,6 @@ class QLearning(Agent):
     def epsilon(self, value: float | Callable[[int], float]) -> None:
         self._epsilon = value
 
-    @property
-    def num_actions(self) -> int:
-        return self.spaces.action_size if self.spaces else self.model.output_shape[1]
-
     def explore(self, observation: Any, rng: np.random.Generator) -> int:
         action = epsilon_greedy(self.outputs(observation), self.epsilon, rng)
         self.agent_steps += 1

@@ -18,12 +18,9 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     for name, (function, own) in _COMMANDS.items():
         about = function.__doc__ or ""
         parser = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        keywords = [add_to(parser).dest for add_to in own]
-        parser.set_defaults(handler=_call, function=function, keywords=keywords)
-
-
-def _call(args: argparse.Namespace) -> None:
-    args.function(**{keyword: getattr(args, keyword) for keyword in args.keywords})
+        parser.set_defaults(handler=function)
+        for add_to in own:
+            add_to(parser)
 
 
 def _command(name: str, *own: Argument) -> Callable[[Callable[..., None]], Any]:
@@ -50,10 +47,12 @@ def _list() -> None:
 def _show(target: str, gin_file: list, bindings: list, trust: bool, config: str, **flags: Any) -> None:
     """Explain every setting, and say what a run needs and reaches."""
     from tf2rl_ports.training.configure import read_target
-    from tf2rl_ports.training.show import explained
 
     chosen = read_target(target, gin_file, bindings, trust)
-    print(explained(chosen.config(flags, config, to_train=False), chosen.preset))
+    resolved = chosen.config(flags, config, to_train=False)  # Which starts TensorFlow.
+    from tf2rl_ports.training.show import explained
+
+    print(explained(resolved, chosen.preset))
 
 
 @_command(

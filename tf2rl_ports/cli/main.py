@@ -4,7 +4,7 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tf2rl_ports
 from tf2rl_ports.cli import commands, scene
@@ -51,18 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(one_flag_per_binding(sys.argv[1:] if argv is None else argv))
     # Until a run takes the signal over, there is nothing to save.
     with signals_handled_by(lambda number, frame: sys.exit(128 + number), but=[signal.SIGINT]):
-        return exit_code_of(lambda: _handle(args))
+        return exit_code_of(lambda: _handle(**vars(args)))
 
 
-def _handle(args: argparse.Namespace) -> int:
+def _handle(handler: Callable[..., None], **options: object) -> int:
     from tf2rl_ports.run.console import show_notices
 
     show_notices()
     try:
-        code = args.handler(args) or 0
+        handler(**options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + getattr(signal, "SIGPIPE", 13)
-    return code
+    return 0

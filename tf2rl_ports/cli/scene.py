@@ -9,7 +9,7 @@ from tf2rl_ports.errors import BadInput
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
     scene = commands.add_parser("scene", help="make, check or add features to navigation scene files")
-    actions = scene.add_subparsers(dest="action", metavar="ACTION", required=True)
+    actions = scene.add_subparsers(metavar="ACTION", required=True)
 
     make = actions.add_parser("make", help="generate a room from a seed")
     make.add_argument("file", type=Path, metavar="FILE", help="the HDF5 file to write")
@@ -43,43 +43,43 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     features.set_defaults(handler=_features)
 
 
-def _make(args: argparse.Namespace) -> None:
+def _make(file: Path, seed: int, width: int, depth: int, obstacles: int | None, force: bool) -> None:
     from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
     from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
-    room = Room(args.width, args.depth, args.seed, args.obstacles)
-    _require_free(args)
-    make_scene(args.file, room)
-    print(summarize(args.file))
+    room = Room(width, depth, seed, obstacles)
+    _require_free(file, force)
+    make_scene(file, room)
+    print(summarize(file))
 
 
-def _from_layout(args: argparse.Namespace) -> None:
+def _from_layout(layout: Path, file: Path, force: bool) -> None:
     from tf2rl_ports.ports.navigation.scenes.generate import scene_from_layout
     from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
-    _require_free(args)
-    scene_from_layout(args.layout, args.file)
-    print(summarize(args.file))
+    _require_free(file, force)
+    scene_from_layout(layout, file)
+    print(summarize(file))
 
 
-def _require_free(args: argparse.Namespace) -> None:
-    if os.path.isdir(args.file):
-        raise BadInput(f"{args.file} is a folder. Name a file, such as {args.file / 'room.h5'}.")
-    if os.path.exists(args.file) and not args.force:
-        raise BadInput(f"{args.file} exists. Choose another name, or replace it with --force.")
+def _require_free(file: Path, force: bool) -> None:
+    if os.path.isdir(file):
+        raise BadInput(f"{file} is a folder. Name a file, such as {file / 'room.h5'}.")
+    if os.path.exists(file) and not force:
+        raise BadInput(f"{file} exists. Choose another name, or replace it with --force.")
 
 
-def _check(args: argparse.Namespace) -> None:
+def _check(file: Path, goals: list[int]) -> None:
     from tf2rl_ports.ports.navigation.scenes.scene import summarize
 
-    print(summarize(args.file, args.goals))
+    print(summarize(file, goals))
 
 
-def _features(args: argparse.Namespace) -> None:
-    out = args.out or args.file
-    if os.path.exists(out) and out.resolve() != args.file.resolve():
+def _features(file: Path, weights: str, out: Path | None, force: bool) -> None:
+    out = out or file
+    if os.path.exists(out) and out.resolve() != file.resolve():
         raise BadInput(f"{out} exists. Choose another name for --out.")
-    if os.path.exists(out) and not args.force:
+    if os.path.exists(out) and not force:
         from tf2rl_ports.ports.navigation.scenes.file import require_own_features
 
         require_own_features(out)
@@ -89,5 +89,5 @@ def _features(args: argparse.Namespace) -> None:
     start_tensorflow()
     from tf2rl_ports.ports.navigation.scenes.resnet import write_resnet_features
 
-    write_resnet_features(args.file, out, None if args.weights == "imagenet" else Path(args.weights))
-    print(f"Wrote the ResNet-50 features of {args.file}'s views to {out}")
+    write_resnet_features(file, out, None if weights == "imagenet" else Path(weights))
+    print(f"Wrote the ResNet-50 features of {file}'s views to {out}")

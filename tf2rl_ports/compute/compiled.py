@@ -30,16 +30,12 @@ class Compiled:
         xla: bool,
         device: str = "",
     ) -> None:
-        def traced(*tensors: tf.Tensor) -> Any:
-            return function(*tensors)
-
         if xla:
             start_xla(device)
         self.device, self.xla = device, xla
         with tf.device(device):
-            self.concrete = tf.function(traced, jit_compile=xla, autograph=False).get_concrete_function(
-                *signature
-            )
+            traced = tf.function(lambda *tensors: function(*tensors), jit_compile=xla, autograph=False)
+            self.concrete = traced.get_concrete_function(*signature)
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in signature]
         self._structure = self.concrete.structured_outputs
         self._execute = (_direct_call if _direct_call_works() else _public_call)(self.concrete, device)
@@ -132,12 +128,8 @@ def _direct_call(concrete: Any, device: str) -> Execute:
 
     concrete.add_to_graph()
     runtime, name, captured = context()._handle, concrete.name, list(concrete.captured_inputs)
-    attributes = (
-        "executor_type",
-        "",
-        "config_proto",
-        context().function_call_options.config_proto_serialized,
-    )
+    options = context().function_call_options.config_proto_serialized
+    attributes = ("executor_type", "", "config_proto", options)
     output_count = len(concrete.outputs)
 
     def execute(arrays: list[np.ndarray]) -> Sequence[tf.Tensor]:

@@ -1,21 +1,31 @@
-"""One learner on one or several devices, with the same update either way."""
+"""The devices of a run: which they are, and one learner on one or several, with the same update either way."""
 
 import contextlib
 import copy
 import functools
 import logging
+import math
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import tensorflow as tf
 
+from tf2rl_ports.compute import runtime
 from tf2rl_ports.compute.compiled import Compiled, Eager
-from tf2rl_ports.compute.runtime import start_xla
 from tf2rl_ports.errors import BadInput
 
 logger = logging.getLogger(__name__)
 
 Execution = Literal["fast", "plain", "eager"]
+
+_DRIVER_FILES = (
+    Path("/proc/driver/nvidia/version"),
+    Path("/dev/nvidiactl"),
+    Path("/usr/lib/wsl/lib/nvidia-smi"),
+)
+_TINY_PARAMETERS = 100_000
 
 
 class Devices:
@@ -56,18 +66,10 @@ class Devices:
     def __len__(self) -> int:
         return len(self.names)
 
-    def require_rows(self, rows: int, setting: str) -> None:
-        if rows < len(self):
-            raise BadInput(f"A batch of {rows} cannot be split over {len(self)} devices. Raise {setting}.")
-
-    def of_worker(self, index: int) -> str:
-        """Asynchronous workers take the devices in turn."""
-        return self.names[index % len(self)]
-
     def alone(self, index: int) -> "Devices":
-        """The device of that worker, for an agent that computes there and nowhere else."""
+        """For the agent of that worker, which computes on one device. Workers take the devices in turn."""
         other = copy.copy(self)
-        other.names, other._placed = [self.of_worker(index)], self._placed or len(self) > 1
+        other.names, other._placed = [self.names[index % len(self)]], self._placed or len(self) > 1
         return other
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
@@ -164,9 +166,45 @@ class Devices:
     def _under_xla(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self.xla:
             return function
-        start_xla(self.names[0])
+        runtime.start_xla(self.names[0])
         # A new function each time, since a trace is bound to one device's variables.
         return tf.function(lambda *given: function(*given), jit_compile=True, autograph=False)
+
+
+def choose_devices(wanted: int | str = 1, first_gpu: int = 0) -> Devices:
+    """In a command, TensorFlow then sees no other GPU, and so takes no memory there."""
+    present = tf.config.list_physical_devices("GPU")
+    if runtime.process_is_ours and first_gpu < len(present):
+        count = {"cpu": 0, "all": len(present)}.get(str(wanted))
+        # If a user's module has run an operation already, it is too late, and placement alone must do.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices(
+                present[first_gpu:][: int(wanted) if count is None else count], "GPU"
+            )
+            first_gpu = 0
+    return Devices(wanted, first_gpu)
+
+
+def describe(devices: Devices, first_gpu: int) -> str:
+    """For a run's opening line."""
+    if not devices.on_gpu:
+        return "the CPU" if len(devices) == 1 else f"{len(devices)} logical CPUs"
+    numbers = ", ".join(str(first_gpu + index) for index in range(len(devices)))
+    return f"GPU {numbers}" if len(devices) == 1 else f"GPUs {numbers}"
+
+
+def advise(devices: Devices, wanted: int | str, shapes: Sequence[tuple[int, ...]]) -> None:
+    """`shapes` are those of the policy's weights."""
+    parameters, convolutional = sum(map(math.prod, shapes)), any(len(shape) == 4 for shape in shapes)
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if devices.on_gpu and parameters < _TINY_PARAMETERS and not convolutional:
+        logger.info("This network has only %s parameters: --devices cpu is likely faster.", f"{parameters:,}")
+    elif not (devices.on_gpu or wanted == "cpu" or hidden) and any(path.exists() for path in _DRIVER_FILES):
+        logger.warning(
+            "There is an NVIDIA driver, but TensorFlow lists no GPU, so this run uses the CPU. In the project's "
+            "folder, run: pip install '.[gpu]'. TF_CPP_MIN_LOG_LEVEL=0 shows the cause, and --devices cpu "
+            "silences this."
+        )
 
 
 @functools.cache

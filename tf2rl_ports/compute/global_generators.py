@@ -11,17 +11,14 @@ import numpy as np
 @contextlib.contextmanager
 def generators_restored() -> Iterator[None]:
     """Undoes `keras.utils.set_random_seed`, and whatever was drawn inside."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with contextlib.ExitStack() as restoring:
-            # Where the libraries' internals have moved, their generators stay reseeded, which costs no run.
-            with contextlib.suppress(ImportError, AttributeError):
-                if "tensorflow" in sys.modules:
-                    restoring.enter_context(_tf_and_keras_restored())
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    with contextlib.ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        restoring.callback(np.random.set_state, np.random.get_state())
+        # Where the libraries' internals have moved, their generators stay reseeded, which costs no run.
+        with contextlib.suppress(ImportError, AttributeError):
+            if "tensorflow" in sys.modules:
+                restoring.enter_context(_tf_and_keras_restored())
+        yield
 
 
 @contextlib.contextmanager

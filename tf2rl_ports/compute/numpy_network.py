@@ -7,8 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.compute.distinct_patches import window_positions
-from tf2rl_ports.compute.passes import leading_convolutions
+from tf2rl_ports.compute.distinct_patches import leading_convolutions, window_positions
 from tf2rl_ports.rl.encoders import RunningNormalization
 from tf2rl_ports.rl.heads import WithLogDeviations
 from tf2rl_ports.rl.layers import Dueling

@@ -6,9 +6,10 @@ import functools
 import gc
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Iterator
 
-from tf2rl_ports.compute.native_output import WITHOUT_XLA, held_back
 from tf2rl_ports.errors import RunFailure
 
 LOGICAL_CPUS = 8
@@ -17,12 +18,26 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 process_is_ours = False
 
+WITHOUT_XLA = "XLA cannot compile here. To train without it, bind execution = 'plain' for the port."
+
+# Another process keeps the output, since a fatal error ends this one with no chance to print.
+_KEEPER = f"""
+import sys
+held = sys.stdin.buffer.read()
+if b"\\0" not in held:
+    lacks_cuda = b"ptxas" in held or b"libdevice" in held
+    sys.stderr.buffer.write(held + {f"{WITHOUT_XLA}{os.linesep}".encode()!r} * lacks_cuda)
+"""
+
 
 def own_the_process() -> None:
     """For a command. A program that calls `train` keeps its GPUs, threads and allocator as they are."""
     global process_is_ours
     process_is_ours = True
-    _keep_freed_memory()
+    # glibc hands large blocks back at once, so each update would fault the pages of its buffers in anew.
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)
 
 
 @functools.cache
@@ -33,7 +48,10 @@ def start_tensorflow() -> None:
     # oneDNN takes a third off a convolutional update; TensorFlow turns it on only for some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with held_back(), _lasting_objects():
+    # TensorFlow's import makes a million objects that never die. Searching them for garbage takes seconds.
+    if process_is_ours:
+        gc.disable()
+    with held_back():
         import tensorflow as tf
 
         tf.get_logger().setLevel("ERROR")
@@ -47,6 +65,9 @@ def start_tensorflow() -> None:
             )
         # TF32 rounds products to 10 bits, which fails the parity vectors.
         tf.config.experimental.enable_tensor_float_32_execution(False)
+    if process_is_ours:
+        gc.freeze()
+        gc.enable()
 
 
 @functools.cache
@@ -61,38 +82,33 @@ def start_xla(device: str) -> None:
         raise RunFailure(f"{WITHOUT_XLA} Its own words: {error.message}") from error
 
 
-def set_arithmetic(*, tensor_float_32: bool, deterministic: bool) -> None:
-    """For the whole process. TensorFlow has no public way to turn determinism off again."""
+def set_arithmetic(*, tensor_float_32: bool, deterministic: bool, one_thread: bool) -> None:
+    """For the whole process; `one_thread` is per operation. TensorFlow has no public way to undo determinism."""
     import tensorflow as tf
 
     tf.config.experimental.enable_tensor_float_32_execution(tensor_float_32)
     if deterministic:
         tf.config.experimental.enable_op_determinism()
-
-
-def one_thread_per_operation() -> None:
-    import tensorflow as tf
-
-    if process_is_ours and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+    if one_thread and process_is_ours and "TF_NUM_INTRAOP_THREADS" not in os.environ:
         with contextlib.suppress(RuntimeError):  # A user's module has run an operation already.
             tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 @contextlib.contextmanager
-def _lasting_objects() -> Iterator[None]:
-    """TensorFlow's import makes a million objects that never die. Searching them for garbage takes seconds."""
-    if process_is_ours:
-        gc.disable()
-    try:
+def held_back() -> Iterator[None]:
+    """Holds back what native libraries print as they start, and shows it after all if they fail."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" or sys.stderr is None:
         yield
-    finally:
-        if process_is_ours:
-            gc.freeze()
-            gc.enable()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, so each update would fault the pages of its buffers in anew."""
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
-            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)
+        return
+    sys.stderr.flush()
+    command = [sys.executable, "-I", "-S", "-c", _KEEPER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as keeper:
+        assert keeper.stdin
+        original = os.dup(2)
+        try:
+            os.dup2(keeper.stdin.fileno(), 2)
+            yield
+            os.write(2, b"\0")
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

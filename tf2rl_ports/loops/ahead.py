@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.agents.base import Learn
+from tf2rl_ports.compute.distinct_patches import leading_convolutions
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
-from tf2rl_ports.compute.passes import leading_convolutions
 from tf2rl_ports.loops.bursts import can_burst, in_turn, trial_prepare
 from tf2rl_ports.rl.replay import Replay
 from tf2rl_ports.run.run import Run

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -89,10 +88,9 @@ class Loop(Saved, ABC):
     def close(self) -> None:
         """Ends every environment, thread and process."""
 
-    @contextlib.contextmanager
-    def running(self, run: Run) -> Iterator[None]:
+    @abstractmethod
+    def running(self, run: Run) -> contextlib.AbstractContextManager[None]:
         """Surrounds all calls of `advance`."""
-        yield
 
     def paused(self) -> contextlib.AbstractContextManager[Any]:
         """Holds any threads still, for a checkpoint or an evaluation."""

@@ -11,7 +11,7 @@ from tf2rl_ports.agents.on_policy import OnPolicyAgent
 from tf2rl_ports.envs.player import Vector
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.rl.returns import lambda_returns
 from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.rl.transitions import AgentActions
@@ -78,10 +78,9 @@ class Collector:
                 self.agent.reset()
         if self.rule.normalizer and (played := self.steps[earlier:]):
             *_, rewards, ended, _ = zip(*played, strict=True)
-            for row, normalized in zip(
-                rewards, self.rule.normalizer(rewards, ended, self._worker or 0), strict=True
-            ):
-                row[:] = normalized
+            normalized = self.rule.normalizer(rewards, ended, self._worker or 0)
+            for row, new in zip(rewards, normalized, strict=True):
+                row[:] = new
         if not is_whole:
             return None
         columns = [np.array(column).swapaxes(0, 1) for column in zip(*self.steps, strict=True)]

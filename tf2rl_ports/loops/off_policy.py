@@ -22,7 +22,7 @@ from tf2rl_ports.loops.ahead import LearningAhead
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop
 from tf2rl_ports.loops.bursts import burst, can_burst, mean_of
 from tf2rl_ports.loops.settings import OffPolicySettings
-from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.rl.prioritised_replay import ReplayByPriority
 from tf2rl_ports.rl.replay import Layout
 from tf2rl_ports.rl.seeds import derived_seed, stream
@@ -58,21 +58,14 @@ class OffPolicyLoop(Loop, Generic[S]):
     waits_for_episodes = True
     """Whether evaluations, and the end of the run, wait for the episode's end."""
 
-    def __init__(
-        self,
-        settings: S,
-        agent: Agent,
-        env: gym.Env,
-        explore_rng: np.random.Generator | None = None,
-        replay_rng: np.random.Generator | None = None,
-    ) -> None:
+    def __init__(self, settings: S, agent: Agent, env: gym.Env) -> None:
         episodes = settings.periodic_eval_episodes, settings.num_eval_episodes
         super().__init__(
             agent, EvaluationSchedule(settings.eval_interval, *episodes, self.waits_for_episodes)
         )
         self.settings = settings
-        self.explore_rng = explore_rng or stream(settings.seed, "explore")
-        self.replay_rng = replay_rng or stream(settings.seed, "replay")
+        self.explore_rng = stream(settings.seed, "explore")
+        self.replay_rng = stream(settings.seed, "replay")
         self.player = Player(env, derived_seed(settings.seed, "environment"))
         self.replay = settings.replay(
             settings.memory_size, replay_layout(env), settings.gamma, settings.n_step

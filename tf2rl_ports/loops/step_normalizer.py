@@ -29,10 +29,8 @@ class StepNormalizer:
             )
         self._environments, self._layer = environments, found[0]
         self._layer.trainable = False
-        self.moments, self._latest = (
-            RunningMeanStd(shape=model.inputs[0].shape[1:]),
-            environments.observations(),
-        )
+        self.moments = RunningMeanStd(shape=model.inputs[0].shape[1:])
+        self._latest = environments.observations()
         self._has_begun = False
 
     @contextlib.contextmanager
@@ -70,14 +68,12 @@ class StepNormalizer:
         self._environments.close()
 
     def _include_latest(self) -> None:
-        if (
-            len(self._latest) == 1
-        ):  # A pass for its mean and variance would cost as much as a simulator's step.
+        # A pass for one row's mean and variance would cost as much as a simulator's step.
+        if len(self._latest) == 1:
             self.moments.update_from_moments(self._latest[0], 0.0, 1)
         else:
             self.moments.update(self._latest)
 
     def _standardised(self, observations: np.ndarray) -> Any:
-        return self._layer.standardised(observations, self.moments.mean, self.moments.var, np).astype(
-            np.float32
-        )
+        standardised = self._layer.standardised(observations, self.moments.mean, self.moments.var, np)
+        return standardised.astype(np.float32)

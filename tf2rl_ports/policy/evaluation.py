@@ -1,6 +1,7 @@
 """Plays whole games with a policy, on an environment and random streams that training never touches."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.player import Game, Player
-from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.spaces import Spaces, differences
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.rl.seeds import derived_seed, stream
 
 if TYPE_CHECKING:
@@ -77,6 +77,42 @@ class Evaluation:
 
     def save_picture(self, path: Path) -> None:
         raise BadInput(NO_PATHS)
+
+
+@dataclass
+class SeveralGames(Evaluation):
+    """Their scores have no common scale, so every mean is NaN, and null in JSON. The figures are in `games`."""
+
+    mean_return = std_return = mean_length = math.nan
+
+    @classmethod
+    def of(cls, games: Mapping[str, Evaluation]) -> Evaluation:
+        """A single game's evaluation comes back as it is."""
+        parts = list(games.values())
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            [value for part in parts for value in part.returns],
+            [value for part in parts for value in part.lengths],
+            sum(part.cut_off for part in parts),
+            dict(games),
+        )
+
+    @property
+    def games(self) -> dict[str, Evaluation]:
+        return self.tasks
+
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | dict.fromkeys(("mean_return", "std_return", "mean_length"))
+
+    def summary(self) -> str:
+        return "; ".join(self._lines())
+
+    def text(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> list[str]:
+        return [f"{game}: {part.summary()}" for game, part in self.games.items()]
 
 
 def play_games(

@@ -1,8 +1,9 @@
 """A network together with the rule that turns its outputs into actions."""
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import gymnasium as gym
 import keras
@@ -12,7 +13,14 @@ import tensorflow as tf
 from tf2rl_ports.compute.compiled import Compiled, is_xlas_refusal, spec_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.rl.distributions import Distribution
 from tf2rl_ports.rl.exploration import epsilon_greedy
+
+if TYPE_CHECKING:
+    from tf2rl_ports.agents.base import Agent
+
+_IN_PYTHON = ("act", "choose", "outputs", "forward")
+_IN_TENSORFLOW = ("policy_outputs", "one_step", "as_policy")
 
 
 class ActionRule(Protocol):
@@ -150,3 +158,54 @@ class Policy:
                     f"This policy takes one observation of shape {space.shape}, not {np.shape(value)}."
                 )
         return [np.asarray(value)[None] for value, _ in pairs]
+
+
+def own_action(agent: "Agent", observation: Any, rng: np.random.Generator | None) -> Any:
+    """What a loop plays: `choose`, or what a subclass's own `act` gives, in the agent's units."""
+    if not agent.overrides("act"):
+        return agent.choose(observation, rng)
+    action = agent.act(observation, rng)
+    return agent.spaces.from_env(action) if agent.spaces else action
+
+
+def policy_of(agent: "Agent") -> Policy:
+    """The agent's policy, with whatever rule a subclass has. `as_policy` has one that is written in TensorFlow."""
+    policy = agent.as_policy()
+    has_own_draw = not type(agent.action_rule).__module__.startswith("tf2rl_ports.")
+    if agent.overrides(*_IN_PYTHON):
+        policy = OwnRulePolicy(agent, policy)
+    if has_own_draw or agent.overrides(*_IN_PYTHON, *_IN_TENSORFLOW):
+        policy.agent = agent
+    return policy
+
+
+class OwnRulePolicy(Policy):
+    """For a user's rule in Python. A copy of the agent plays, on the same networks, and so training sees no trace."""
+
+    def __init__(self, agent: "Agent", stock: Policy) -> None:
+        super().__init__(stock.model, stock.spaces, stock.rule, agent.policy_outputs)
+        self._agent = copy.copy(agent)
+        vars(self._agent).update(agent.holdings.plain_copies())
+
+    def reset(self) -> None:
+        self._agent.reset()
+
+    def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
+        return self._agent.act(self._as_in_training(self.spaces.carry(observation)), self._rng_for_agent(rng))
+
+    def draw(self, observation: Any, rng: np.random.Generator) -> Any:
+        return own_action(self._agent, self._as_in_training(observation), self._rng_for_agent(rng))
+
+    def _as_in_training(self, observation: Any) -> Any:
+        """An actor tells its agent the previous action apart from the observation."""
+        if not getattr(self._agent, "takes_previous_action", False):
+            return observation
+        vars(self._agent)["previous_action"] = observation["previous_action"]
+        return observation["observation"]
+
+    def _rng_for_agent(self, rng: np.random.Generator | None) -> np.random.Generator | None:
+        """A stochastic policy is evaluated by sampling. Given a generator, any other agent would explore."""
+        if isinstance(self.rule, Distribution):
+            return rng
+        self._agent.evaluation_rng = rng
+        return None

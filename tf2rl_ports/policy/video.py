@@ -54,13 +54,9 @@ def picture_of(env: gym.Env) -> np.ndarray:
 
 def as_rgb(frame: Any) -> np.ndarray:
     """From grey, RGB or RGBA, with channels first or last, of any type; of a list of frames, the last."""
-    if (
-        isinstance(frame, list | tuple)
-        and frame
-        and isinstance(frame[-1], np.ndarray)
-        and frame[-1].ndim == 3
-    ):
-        frame = frame[-1]
+    match frame:
+        case [*_, np.ndarray(ndim=3) as last]:
+            frame = last
     image = np.asarray(frame.convert("RGB") if isinstance(frame, Image.Image) else frame)
     if image.ndim == 4 and len(image):
         image = image[-1]

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.rl import losses
-from tf2rl_ports.rl.exploration import from_weights
+from tf2rl_ports.rl.exploration import from_logits
 
 Likelihood = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """Parameters [N, P] and actions -> the actions' log-probabilities [N], and entropies [N]."""
@@ -24,7 +24,7 @@ Likelihood = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 def floored_softmax(logits: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The threaded originals' arithmetic, in which an action rarer than 1e-20 passes no gradient."""
     probabilities = tf.nn.softmax(logits)
-    logs = losses.floored_log(probabilities)
+    logs = tf.math.log(tf.clip_by_value(probabilities, 1e-20, 1.0))
     return losses.of_actions(logs, actions), -tf.reduce_sum(probabilities * logs, axis=-1)
 
 
@@ -83,7 +83,7 @@ class Softmax(Distribution):
         return rng.random((*batch_shape, 1))
 
     def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
-        return _from_logits(parameters, noise, xp)
+        return from_logits(parameters, noise, xp)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.argmax(outputs, axis=-1)
@@ -110,7 +110,7 @@ class MultiSoftmax(Distribution):
     def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
         bounds = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
         choices = [
-            _from_logits(parameters[..., start:end], noise[index], xp)
+            from_logits(parameters[..., start:end], noise[index], xp)
             for index, (start, end) in enumerate(bounds)
         ]
         return xp.stack(choices, axis=-1)
@@ -195,10 +195,6 @@ def distribution_for(space: gym.Space, discrete_likelihood: Likelihood = categor
 def _finite(logits: tf.Tensor) -> tf.Tensor:
     """The same probabilities. A mask of -inf would make the entropy's gradient NaN."""
     return tf.clip_by_value(logits, -1e9, 1e9)
-
-
-def _from_logits(logits: Any, uniform: Any, xp: Any) -> Any:
-    return from_weights(xp.exp(logits - xp.max(logits, axis=-1, keepdims=True)), uniform, xp)
 
 
 def _distributions() -> Any:

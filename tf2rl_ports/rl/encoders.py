@@ -55,16 +55,10 @@ class RunningNormalization(keras.Layer):
     """
 
     def build(self, shape: tuple[int | None, ...]) -> None:
-        def statistic(name: str, size: tuple[int | None, ...], initializer: str) -> keras.Variable:
-            return self.add_weight(
-                size, initializer, trainable=False, aggregation="mean", name=f"running_{name}"
-            )
-
-        self.count = statistic("count", (), "zeros")
-        self.mean, self.variance = (
-            statistic("mean", shape[-1:], "zeros"),
-            statistic("variance", shape[-1:], "ones"),
-        )
+        statistic = functools.partial(self.add_weight, trainable=False, aggregation="mean")
+        self.count = statistic((), "zeros", name="running_count")
+        self.mean = statistic(shape[-1:], "zeros", name="running_mean")
+        self.variance = statistic(shape[-1:], "ones", name="running_variance")
 
     def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
         mean, variance = map(keras.ops.convert_to_tensor, (self.mean, self.variance))

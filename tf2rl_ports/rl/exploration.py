@@ -16,13 +16,9 @@ def epsilon_greedy(q_values: np.ndarray, epsilon: float, rng: np.random.Generato
     return int(q_values.argmax())
 
 
-def sample_categorical(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One index per row of `weights` [..., A], in proportion to them; they need not sum to exactly 1."""
-    return from_weights(weights, rng.random((*weights.shape[:-1], 1)))
-
-
-def from_weights(weights: Any, uniform: Any, xp: Any = np) -> Any:
-    """`sample_categorical` from given numbers [..., 1]. For tensors, `xp` is `tf.experimental.numpy`."""
+def from_logits(logits: Any, uniform: Any, xp: Any = np) -> Any:
+    """A softmax's draws for [..., A], from given numbers [..., 1]. For tensors, `xp` is `tf.experimental.numpy`."""
+    weights = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
     cumulative = xp.cumsum(weights, axis=-1, dtype=uniform.dtype)
     sums, total = cumulative[..., :-1], cumulative[..., -1:]
     # In float32 a draw can round up to the total, which must not choose a masked last action.
@@ -32,7 +28,7 @@ def from_weights(weights: Any, uniform: Any, xp: Any = np) -> Any:
 def boltzmann(q_values: np.ndarray, rng: np.random.Generator) -> int:
     """An action drawn from the softmax of Q, with Q clipped to 500 either way unless it is masked."""
     logits = np.where(_is_masked(q_values), -np.inf, np.clip(q_values.astype(np.float64), -500.0, 500.0))
-    return int(sample_categorical(np.exp(logits - logits.max()), rng))
+    return int(from_logits(logits, rng.random(1)))
 
 
 def _is_masked(q_values: np.ndarray) -> np.ndarray:

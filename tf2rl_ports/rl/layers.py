@@ -30,17 +30,10 @@ def observation_input(
     kernels and strides. Small images, and those among other parts, come encoded by convolutions of their own.
     `of_bytes` scales a plain Box of bytes in another way.
     """
-    observation = keras.Input(space.shape, dtype=np.dtype(space.dtype).name, name="observation")
-    if reading := getattr(space, "reading", None):
-        parts = list(encoders.read_parts(observation, reading).values())
-    else:
-        parts = [
-            (of_bytes or keras.layers.Rescaling(1 / 255))(observation)
-            if space.dtype == np.uint8
-            else observation
-        ]
-        if not is_image(space.shape):
-            return observation, flattened(parts[0])
+    observation, by_name = _input_and_parts(space, of_bytes)
+    parts = list(by_name.values())
+    if not (getattr(space, "reading", None) or is_image(space.shape)):
+        return observation, flattened(parts[0])
     if len(parts) == 1 and suits(parts[0].shape[1:], convolutions):
         return observation, parts[0]
     return observation, encoders.encode(parts)
@@ -106,7 +99,8 @@ def users_network(
     With `extra_input`, it is given a list: those, and a vector that wide.
     `output_shapes` is one output's shape or a list of several. A shape is a tuple without the batch axis, or a width.
     """
-    observation, scaled = _users_input(space)
+    observation, parts = _input_and_parts(space, for_user=True)
+    scaled = parts if len(parts) > 1 else next(iter(parts.values()))
     extra = [] if extra_input is None else [keras.Input((extra_input,), name="action")]
     name = getattr(build, "name", "The network")
     shapes = keras.tree.map_structure(lambda part: part.shape[1:], scaled)
@@ -135,11 +129,12 @@ def _with_batch(shapes: Sequence[tuple[int, ...]]) -> str:
     return " and ".join(f"[{', '.join(map(str, ('batch', *shape)))}]" for shape in shapes)
 
 
-def _users_input(space: Any) -> tuple[keras.KerasTensor, Any]:
+def _input_and_parts(
+    space: Any, of_bytes: keras.Layer | None = None, *, for_user: bool = False
+) -> tuple[keras.KerasTensor, dict[str, keras.KerasTensor]]:
     observation = keras.Input(space.shape, dtype=np.dtype(space.dtype).name, name="observation")
     if reading := getattr(space, "reading", None):
-        parts = encoders.read_parts(observation, reading, for_user=True)
-        return observation, parts if len(parts) > 1 else next(iter(parts.values()))
+        return observation, encoders.read_parts(observation, reading, for_user=for_user)
     if space.dtype == np.uint8:
-        return observation, keras.layers.Rescaling(1 / 255)(observation)
-    return observation, observation
+        return observation, {"": (of_bytes or keras.layers.Rescaling(1 / 255))(observation)}
+    return observation, {"": observation}

@@ -7,11 +7,6 @@ import keras
 import tensorflow as tf
 
 
-def squared(error: tf.Tensor) -> tf.Tensor:
-    """`error^2`, with no factor 1/2."""
-    return tf.square(error)
-
-
 def huber(error: tf.Tensor) -> tf.Tensor:
     """`error^2 / 2` within 1 of zero, and `|error| - 1/2` beyond."""
     size = tf.abs(error)
@@ -41,11 +36,6 @@ def q_learning_target(
     best = tf.argmax(next_q if next_q_chooser is None else next_q_chooser, axis=-1)
     # After the last step a network may mask every action.
     return tf.stop_gradient(reward + tf.math.multiply_no_nan(of_actions(next_q, best), discount))
-
-
-def floored_log(probabilities: tf.Tensor) -> tf.Tensor:
-    """The logarithm as the threaded originals take it: no gradient passes below 1e-20."""
-    return tf.math.log(tf.clip_by_value(probabilities, 1e-20, 1.0))
 
 
 def policy_gradient(

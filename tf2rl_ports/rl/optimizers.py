@@ -213,8 +213,11 @@ def as_optimizer(optimizer: Any, model: keras.Layer, learning_rate: float | None
     return optimizer
 
 
-def clip_by_value(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
-    return [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
+def clip_by_global_norm(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
+    """Scales all gradients by `limit / max(global norm, limit)`."""
+    norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(gradient)) for gradient in gradients]))
+    scale = limit / tf.maximum(norm, limit)
+    return [gradient * scale for gradient in gradients]
 
 
 def _average_into(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
@@ -223,13 +226,3 @@ def _average_into(slot: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tenso
     average = slot + (value - slot) * (np.float32(1) - np.float32(decay))
     slot.assign(average)
     return average
-
-
-def clip_by_global_norm(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
-    """Scales all gradients by `limit / max(global norm, limit)`."""
-    scale = limit / tf.maximum(global_norm(gradients), limit)
-    return [gradient * scale for gradient in gradients]
-
-
-def global_norm(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(tensor)) for tensor in tensors]))

@@ -56,20 +56,15 @@ def checked(batch: Any, distribution: Distribution, memory_size: int) -> Rollout
             "a Rollout with its `memory`" if memory_size else "Transitions, or a Rollout without `memory`"
         )
         raise ValueError(f"This agent learns from {wanted}.")
-    columns = {
-        "observation": np.asarray(batch.observation),
-        "action": np.asarray(batch.action, distribution.action_dtype.as_numpy_dtype).reshape(
-            -1, *distribution.action_shape
-        ),
-        "returns": np.asarray(batch.returns, np.float32).ravel(),
-    }
-    for name in filter(lambda name: _is_given(getattr(batch, name)), ("value", "log_probability")):
-        columns[name] = np.asarray(getattr(batch, name), np.float32).ravel()
-    rows = len(columns["observation"])
+    observations = np.asarray(batch.observation)
+    actions = np.asarray(batch.action, distribution.action_dtype.as_numpy_dtype)
+    columns = {"observation": observations, "action": actions.reshape(-1, *distribution.action_shape)}
+    for name in ("returns", "value", "log_probability", "first"):
+        if name == "returns" or _is_given(getattr(batch, name)):
+            columns[name] = np.asarray(getattr(batch, name), np.float32).ravel()
     if memory_size:
-        columns["first"] = np.asarray(
-            batch.first if _is_given(batch.first) else [0] * rows, np.float32
-        ).ravel()
+        rows = len(observations)
+        columns.setdefault("first", np.zeros(rows, np.float32))
         batch = batch._replace(memory=np.asarray(batch.memory, np.float32).reshape(-1, memory_size))
         if rows % len(batch.memory):
             raise ValueError(f"{rows} rows are not equally many steps of {len(batch.memory)} environments.")

@@ -77,9 +77,8 @@ def _encode(value: Any) -> Any:
     kind = type(value)
     if kind in _AS_THEY_ARE:
         return value
-    if (kind in (np.ndarray, complex) or isinstance(value, np.generic)) and not np.asarray(
-        value
-    ).dtype.hasobject:
+    is_numeric = kind in (np.ndarray, complex) or isinstance(value, np.generic)
+    if is_numeric and not np.asarray(value).dtype.hasobject:
         return {"array" if kind is np.ndarray else "scalar": np.array(value), "type": kind.__name__}
     if kind is np.random.Generator:
         return {"generator": _encode(value.bit_generator.state)}

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,6 @@ def export(
 
     from tf2rl_ports.trained import converted, saved_model
     from tf2rl_ports.trained.interface import Interface
-    from tf2rl_ports.trained.raw_screens import RawScreens
 
     for module in ("tf2onnx", "onnxruntime") if suffix == ".onnx" else ():
         import_extra(module, "onnx", "An ONNX file")
@@ -50,27 +48,20 @@ def export(
     # What a user's wrappers do to the screens is unknown.
     if is_atari and not (wrappers or is_file):
         with config.in_gin(), contextlib.closing(port_of(config).make_env(settings)) as env:
-            screens = RawScreens.of(env)
+            screens = saved_model.RawScreens.of(env)
     interface = Interface(policy, is_atari, wrappers)
     try:
-        with _staged(destination, is_file) as staged:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        # A failure leaves nothing, and what has appeared at `destination` meanwhile is not replaced.
+        with tempfile.TemporaryDirectory(dir=destination.parent) as staging:
+            staged = Path(staging, f"policy{suffix}")
             if is_file:
                 logger.info("%s", converted.write(interface, staged))
+                destination.touch(exist_ok=False)
             else:
                 saved_model.write(interface, screens, staged)
+            staged.replace(destination)
     except (OSError, tf.errors.OpError) as error:
         cause = error.strerror if isinstance(error, OSError) else error.message
         raise BadInput(f"Cannot write {destination}: {cause}.") from error
     return destination
-
-
-@contextlib.contextmanager
-def _staged(destination: Path, is_file: bool) -> Iterator[Path]:
-    """A failure leaves nothing, and what has appeared at `destination` meanwhile is not replaced."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent) as staging:
-        staged = Path(staging, f"policy{destination.suffix.lower()}")
-        yield staged
-        if is_file:
-            destination.touch(exist_ok=False)
-        staged.replace(destination)

@@ -10,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.envs.reading import NUMERIC, Observed, Path, name_of
+from tf2rl_ports.envs.spaces import fields_of
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import fields_of
-from tf2rl_ports.policy.own_rule import OwnRulePolicy
-from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.policy.policy import OwnRulePolicy, Policy
 from tf2rl_ports.policy.probe import agree, nested, sample_parts
 from tf2rl_ports.rl.encoders import pack_batch
 

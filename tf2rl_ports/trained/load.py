@@ -1,10 +1,20 @@
-"""Loads the policy of a run folder. It needs neither the replay nor the environment."""
+"""Loads the policy of a run folder, which needs neither the replay nor the environment, and plays it."""
 
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
+
 from tf2rl_ports.config.trust import Trust
+from tf2rl_ports.errors import BadInput, require_whole
+from tf2rl_ports.policy.evaluation import NO_PATHS, Evaluation
+from tf2rl_ports.policy.video import Video
 from tf2rl_ports.run.console import show_notices
-from tf2rl_ports.training.configure import StrPath
+from tf2rl_ports.run.files import require_replaceable
+from tf2rl_ports.training.configure import StrPath, objects_of_run
+from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import Choice, find_policy
 
 if TYPE_CHECKING:
@@ -20,3 +30,45 @@ def load(run: StrPath, *, checkpoint: Choice = None, agent: Any = None, trust: b
     """
     show_notices()
     return find_policy(run, checkpoint).build(Trust(trust), agent=agent)[1]
+
+
+def evaluate(
+    run: StrPath,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    video: StrPath | None = None,
+    picture: StrPath | None = None,
+    bindings: Sequence[str] = (),
+    checkpoint: Choice = None,
+    env: Any = None,
+    agent: Any = None,
+    trust: bool = False,
+) -> Evaluation:
+    """Plays whole games by the port's evaluation rule; one seed gives one result.
+
+    `video` is an `.mp4` or `.gif` file to film them in, and `picture` an image file for a navigation run's paths.
+    `bindings` change settings for this evaluation only, such as `dqn.eval_epsilon = 0`. `run`, `checkpoint`,
+    `agent` and `trust` are as for `load`. `env` is as for `train`: another environment, or one that the run knows
+    only by name.
+    """
+    show_notices()
+    require_whole(1, episodes=episodes)
+    require_whole(0, seed=seed)
+    for output in filter(None, (video, picture)):
+        require_replaceable(Path(output))
+    with Video(Path(video)) if video else contextlib.nullcontext() as film:
+        saved = find_policy(run, checkpoint)
+        flags = {"env": env, "env_kwargs": {} if isinstance(env, gym.Env) else None}
+        objects = objects_of_run.get(Path(run).expanduser().resolve(), {})
+        config, policy = saved.build(Trust(trust), bindings, agent, flags=flags, objects=objects)
+        port = port_of(config)
+        if picture and not port.draws_paths:
+            raise BadInput(NO_PATHS)
+        watch = film.add if film else lambda env: None
+        with config.in_gin():
+            result = port.evaluate(config.settings, policy, episodes, seed, watch, bool(film))
+    result.agent_steps = saved.agent_steps
+    if picture:
+        result.save_picture(Path(picture))
+    return result

@@ -9,9 +9,8 @@ from typing import Any
 
 import keras
 
-from tf2rl_ports.compute import gpus
-from tf2rl_ports.compute.devices import Devices
-from tf2rl_ports.compute.runtime import one_thread_per_operation, set_arithmetic
+from tf2rl_ports.compute.devices import Devices, advise, choose_devices, describe
+from tf2rl_ports.compute.runtime import set_arithmetic
 from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.envs.player import replay_seconds
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
@@ -25,10 +24,10 @@ from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.run import Run
-from tf2rl_ports.training import environment, sizes
+from tf2rl_ports.training import environment
 from tf2rl_ports.training.callbacks import Callbacks
 from tf2rl_ports.training.configure import StrPath, objects_of_run, read_target
-from tf2rl_ports.training.contract import Plan, Port
+from tf2rl_ports.training.contract import Plan, Port, require_room
 from tf2rl_ports.training.job import Job, mirror_record, starting_point
 from tf2rl_ports.training.keeping import policy_state, prepare_to_stop
 from tf2rl_ports.training.registry import port_of
@@ -48,10 +47,9 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
     With `imported`, the run is only set up and saved.
     """
     settings = job.config.settings
-    if port.keeps_cores_busy(settings):
-        one_thread_per_operation()
-    devices = gpus.choose_devices(job.devices, settings.gpu_id or 0).executing(settings.execution)
-    set_arithmetic(tensor_float_32=settings.tensor_float_32, deterministic=settings.deterministic)
+    arithmetic = {"tensor_float_32": settings.tensor_float_32, "deterministic": settings.deterministic}
+    set_arithmetic(**arithmetic, one_thread=port.keeps_cores_busy(settings))
+    devices = choose_devices(job.devices, settings.gpu_id or 0).executing(settings.execution)
     plan = _checked_plan(port, job)
     callbacks = Callbacks([*(part() for part in settings.callbacks), *job.callbacks])
     objects_of_run[job.out.resolve()] = job.config.objects
@@ -66,7 +64,7 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
         record = existing_record(job.out)
         if checkpoint:
             job = with_stored_source(job, checkpoint)
-            environment.require_same_environment(plan, checkpoint, record)
+            environment.require_same_environment(plan.spaces, plan.protocol, checkpoint, record)
         if checkpoint and _nothing_left(job, checkpoint, record):
             logger.info("%s is already at step %s: nothing to do.", job.out, f"{checkpoint.steps:,}")
             if mirror:
@@ -137,7 +135,7 @@ def make_agent(
     where = Devices(devices, first_gpu=settings.gpu_id or 0)
     with config.in_gin(), where.as_default():
         spaces = port.plan(settings).spaces if env is None else port.spaces_for(settings, env)
-        sizes.require_room(port, settings, Plan(spaces, {}, None))
+        require_room(port, settings, Plan(spaces, {}, None))
         start = WarmStart.read(settings, config.trust)
         keras.utils.set_random_seed(derived_seed(settings.seed, "weights"))
         built = port.make_agent(settings, spaces, where)
@@ -151,11 +149,11 @@ def _train(job: Job, plan: Plan, trainer: Trainer, run: Run, devices: Devices) -
     label = job.preset or job.config.port
     with run.live(label, trainer.settings.steps or plan.total_steps):
         start = f"Continuing from step {run.agent_steps:,}" if run.resumed else "Training"
-        where = gpus.describe(devices, trainer.settings.gpu_id or 0)
+        where = describe(devices, trainer.settings.gpu_id or 0)
         logger.info("%s: %s on %s, in %s, with %s.", start, label, plan.protocol["id"], job.out, where)
         if isinstance(trainer.settings, EnvSettings):
             logger.info("%s", environment.introduction(trainer.settings, plan.spaces, trainer.policy.model))
-        gpus.advise(devices, job.devices, [tuple(weight.shape) for weight in trainer.policy.model.weights])
+        advise(devices, job.devices, [tuple(weight.shape) for weight in trainer.policy.model.weights])
         run.notify("on_start")
         if job.config.settings.init_from and not run.resumed:
             run.save()  # From here on, the source is not needed.
@@ -181,7 +179,7 @@ def _checked_plan(port: Port, job: Job) -> Plan:
     announce_settings(job.config, plan)
     environment.warn_of_environment(job.config, port, plan.protocol)
     memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
-    sizes.require_room(port, settings, plan)
+    require_room(port, settings, plan)
     replay_seconds()  # A bad value is refused now, and not at the first resume.
     if settings.eval_video:
         require_video(".mp4")

@@ -6,7 +6,7 @@ import logging
 import pickle
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -20,15 +20,11 @@ from tf2rl_ports.envs.normalizers import changes_observations
 from tf2rl_ports.envs.reading import Handling, Observed, Reading, reading_of
 from tf2rl_ports.envs.score import is_users
 from tf2rl_ports.envs.sharing import all_layers_of
-from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.spaces import Spaces, differences
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.state.attributes import Attributes
 from tf2rl_ports.training.saved import IMPORTED, find_policy
-
-if TYPE_CHECKING:
-    from tf2rl_ports.training.contract import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +54,11 @@ def network_spaces(spaces: Spaces) -> Spaces:
     return dataclasses.replace(spaces, observation=space["observation"]) if is_pair else spaces
 
 
-def require_same_environment(plan: "Plan", checkpoint: Checkpoint, record: dict[str, Any]) -> None:
+def require_same_environment(spaces: Spaces, protocol: dict, checkpoint: Checkpoint, record: dict) -> None:
     """For what no setting shows: how an instance was built, and its spaces."""
-    built, built_now = record.get("environment", {}).get("options"), plan.protocol.get("options")
+    built, built_now = record.get("environment", {}).get("options"), protocol.get("options")
     stored = Spaces.from_state(checkpoint.read("policy")["spaces"])
-    changes = list(differences(network_spaces(stored), network_spaces(plan.spaces)).values())
+    changes = list(differences(network_spaces(stored), network_spaces(spaces)).values())
     if built and built_now and built != built_now:
         changes.insert(0, f"it was built with {built}, and this one with {built_now}")
     if changes:

@@ -26,7 +26,7 @@ from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.loops.tensor_collector import TensorCollector
 from tf2rl_ports.parallel.env_workers import PlayersInProcesses
 from tf2rl_ports.parallel.processes import core_count
-from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.policy.policy import Policy, policy_of
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.tensor_envs.vector import TensorVector, tensor_env_in
 from tf2rl_ports.training.contract import Plan, Port, build_agent
@@ -93,7 +93,7 @@ class GymPort(Port[S]):
         return spaces
 
     def policy(self, settings: S, spaces: Spaces) -> Policy:
-        return self.policy_of(settings, self.stock_agent(settings, spaces))
+        return policy_of(self.stock_agent(settings, spaces))
 
     def stock_agent(self, settings: S, spaces: Spaces) -> Any:
         """It needs no subclass of a user's, which may be gone."""
@@ -110,11 +110,11 @@ class GymPort(Port[S]):
             return self.create_agent(settings, spaces, self.network(settings, spaces), make)
 
     def trainer(self, settings: S, plan: Plan, devices: Devices) -> Trainer[S]:
-        if plan.batch:
-            devices.require_rows(*plan.batch)
-        return Trainer(
-            self, settings, self.make_loop(settings, plan, self.make_agent(settings, plan.spaces, devices))
-        )
+        if plan.batch and plan.batch[0] < len(devices):
+            rows, setting = plan.batch
+            raise BadInput(f"A batch of {rows} cannot be split over {len(devices)} devices. Raise {setting}.")
+        agent = self.make_agent(settings, plan.spaces, devices)
+        return Trainer(self, settings, self.make_loop(settings, plan, agent))
 
 
 class OffPolicyPort(GymPort[S]):
@@ -165,16 +165,10 @@ class OnPolicyPort(GymPort[S]):
                 "With an LSTM each minibatch and each device takes whole environments: make "
                 f"{self.owner}.{self.rollout_settings[1]} a multiple of {parts}."
             )
-        return self.loop_type(settings, self.collector(settings, plan, agent))
-
-    def collector(self, settings: S, plan: Plan, agent: Any) -> Collector:
         rule, rng = self.return_rule(settings, plan.protocol), stream(settings.seed, "explore")
         environments, kind = self.environments(settings, plan, agent), Collector
-        if (
-            isinstance(environments, TensorVector)
-            and settings.execution == "fast"
-            and len(agent.devices) == 1
-        ):
+        may_compile = settings.execution == "fast" and len(agent.devices) == 1
+        if may_compile and isinstance(environments, TensorVector):
             if agent.overrides("act", "choose", "explore", "forward", "reset"):
                 logger.info(
                     "%s acts in Python, so it steps this environment one call at a time.",
@@ -182,7 +176,7 @@ class OnPolicyPort(GymPort[S]):
                 )
             else:
                 kind = TensorCollector
-        return kind(agent, environments, settings.rollout_steps, rule, rng)
+        return self.loop_type(settings, kind(agent, environments, settings.rollout_steps, rule, rng))
 
     def return_rule(self, settings: S, protocol: Mapping[str, Any]) -> ReturnRule:
         normalizer = RewardNormalizer.if_asked(dict(protocol), settings.gamma)

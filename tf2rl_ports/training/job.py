@@ -58,11 +58,6 @@ def starting_point(job: Job, checkpoints: Checkpoints, mirror: Mirror | None) ->
     return checkpoint
 
 
-def devices_used(folder: Path) -> int | str:
-    record = existing_record(folder)
-    return "cpu" if record.get("cpu_only") else len(record.get("devices") or [None])
-
-
 def mirror_record(job: Job) -> dict[str, str]:
     """For `run.json`. The signature covers the folder too, so that a copy of the run leaves the mirror alone."""
     if not job.mirror:

@@ -1,4 +1,4 @@
-"""`train()`: checks the request, and hands it to its port."""
+"""`train()` and `import_checkpoint()`: each checks its request, and hands it to its port."""
 
 import functools
 import os
@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.errors import BadInput, Interrupted
+from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.console import show_notices
-from tf2rl_ports.run.folder import RunSummary
+from tf2rl_ports.run.folder import RunSummary, existing_record
 from tf2rl_ports.run.mirror import drive_mirror
 from tf2rl_ports.training.configure import StrPath, Target, listed, read_target
 from tf2rl_ports.training.environment import with_source_rules
-from tf2rl_ports.training.job import Job, devices_used, own_mirror
+from tf2rl_ports.training.job import Job, own_mirror
+from tf2rl_ports.training.saved import IMPORTED
 
 
 def train(
@@ -91,7 +93,8 @@ def train(
     continued = chosen.continuing(folder, copy)
     resolved = (continued or chosen).config(flags, config)
     resolved = resolved if continued else with_source_rules(resolved)
-    devices = devices or (devices_used(chosen.folder) if chosen.folder else 1)
+    record = existing_record(chosen.folder) if chosen.folder else {}
+    devices = devices or ("cpu" if record.get("cpu_only") else len(record.get("devices") or [None]))
     preset, hooks = chosen.preset.name if chosen.preset else None, tuple(listed(callbacks or ()))
     job = Job(resolved, preset, folder, devices, copy, job_name, task, learner, hooks, discard_replay)
     from tf2rl_ports.training.attempt import train_here
@@ -103,6 +106,44 @@ def train(
         if stop.exit_code != 128 + signal.SIGINT:
             raise SystemExit(stop.exit_code) from None
         raise
+
+
+def import_checkpoint(
+    target: StrPath,
+    old_checkpoint: StrPath,
+    out: StrPath,
+    *,
+    env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    bindings: str | Sequence[str] = (),
+    gin_file: StrPath | Sequence[StrPath] = (),
+    trust: bool = False,
+) -> RunSummary:
+    """Turns a checkpoint of a TF1 original into a run folder.
+
+    `old_checkpoint` is a folder or a prefix. The rest is as for `train`, which can continue the run in `out`.
+    Raises `BadInput`, and writes nothing, unless the settings build the checkpoint's own network.
+    """
+    show_notices()
+    source, folder = Path(old_checkpoint).expanduser(), Path(out).expanduser()
+    if existing_record(folder) or Checkpoints(folder).listed():
+        raise BadInput(f"{folder} already holds a run. Import into a new folder.")
+    chosen = read_target(target, gin_file, bindings, trust)
+    if chosen.folder:
+        raise BadInput(
+            f"The target is a preset, a gin file or a port. For {target}'s settings, give its config.gin."
+        )
+    flags = {"seed": seed, "workers": workers, "env": env, "env_kwargs": env_kwargs}
+    port, config = chosen.get_port(), chosen.config({**flags, "init_from": f"{IMPORTED}{source}"})
+    from tf2rl_ports.training.attempt import train_here
+    from tf2rl_ports.training.tf1 import require_origins_inputs
+
+    require_origins_inputs(config.settings, config.owner)
+    with config.in_gin():
+        imported = port.read_tf1(source, config.settings)
+        return train_here(Job(config, chosen.preset.name if chosen.preset else None, folder), port, imported)
 
 
 def checked_devices(devices: int | str | None) -> int | str | None:

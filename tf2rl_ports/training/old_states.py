@@ -32,10 +32,8 @@ def upgraded(state: State, loop: Any) -> State:
     else:
         last_eval_step = state.get("evaluated_at", 0)
     if "workers" in state:
-        state = {
-            **state,
-            "workers": [_worker(*pair) for pair in zip(state["workers"], loop.workers, strict=True)],
-        }
+        pairs = zip(state["workers"], loop.workers, strict=True)
+        state = {**state, "workers": [_worker(*pair) for pair in pairs]}
     return {
         "loop": {**new, **_collector(state, loop.agent)},
         "agent": agent,

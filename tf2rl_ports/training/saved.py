@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tf2rl_ports import user_code
-from tf2rl_ports.compute.gpus import choose_devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
@@ -58,20 +57,14 @@ class SavedPolicy:
             port, checkpoint.progress["config"], checkpoint.steps, checkpoint.read("policy"), checkpoint
         )
 
-    def as_file(self) -> State:
-        return {
-            "port": self.port,
-            "config": self.config_text,
-            "agent_steps": self.agent_steps,
-            "policy": self.state,
-        }
-
     def config(self, trust: Trust, bindings: Sequence[str] = (), **options: Any) -> Config:
         """`options` are those of `config_from_text`."""
         config = config_from_text(self.port, self.config_text, bindings, trust=trust, **options)
         if bindings:
             trained = config_from_text(self.port, self.config_text, trust=config.trust).settings
             config = dataclasses.replace(config, settings=config.settings.for_weights_of(trained))
+        from tf2rl_ports.compute.devices import choose_devices
+
         choose_devices()
         return config
 
@@ -98,23 +91,23 @@ class SavedPolicy:
     def policy_under(self, config: Config, *, own_rule: bool = False) -> "Policy":
         """Refuses where the user's code was edited so that the network computes something else."""
         from tf2rl_ports.compute.devices import Devices
+        from tf2rl_ports.policy.policy import policy_of
         from tf2rl_ports.policy.probe import passes
         from tf2rl_ports.rl import weights
-        from tf2rl_ports.training import sizes
-        from tf2rl_ports.training.contract import Plan
+        from tf2rl_ports.training.contract import Plan, require_room
 
         edited, probe = " and ".join(config.edited_since(self.config_text)), self.state.get("probe")
         port, spaces = port_of(config), Spaces.from_state(self.state["spaces"])
         with config.in_gin():
-            sizes.require_room(port, config.settings, Plan(spaces, {}, None))
+            require_room(port, config.settings, Plan(spaces, {}, None))
             if own_rule:
-                policy = port.policy_of(config.settings, port.make_agent(config.settings, spaces, Devices()))
+                policy = policy_of(port.make_agent(config.settings, spaces, Devices()))
             else:
                 policy = port.policy(config.settings, spaces)
             weights.load(policy.model, self.state["weights"])
             if policy.agent and "agent" in self.state:
                 policy.agent.restore({**self.state["agent"], "weights": self.state["weights"]})
-                policy = port.policy_of(config.settings, policy.agent)
+                policy = policy_of(policy.agent)
             if edited and probe is None:
                 logger.warning(
                     "The code of %s has changed, and this run cannot tell if its network has.", edited

@@ -8,20 +8,19 @@ import itertools
 import logging
 import re
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.spaces import Box, Dict
 
 from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
+from tf2rl_ports.rl.layers import holds_images
 from tf2rl_ports.run import memory
 from tf2rl_ports.run.console import size
+from tf2rl_ports.training.contract import Plan, require_room
 from tf2rl_ports.training.presets import Preset
 from tf2rl_ports.training.registry import port_of
-
-if TYPE_CHECKING:
-    from tf2rl_ports.training.contract import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +66,8 @@ def parameter_meanings(function: Any) -> dict[str, str]:
     return dict(re.findall(r"^\s*(\w+): (.+)$", inspect.getdoc(function) or "", re.MULTILINE))
 
 
-def announce_settings(config: Config, plan: "Plan") -> None:
+def announce_settings(config: Config, plan: Plan) -> None:
     """Names the bindings that this environment leaves without effect, and those that reproduce a fault."""
-    from tf2rl_ports.rl.layers import holds_images
-
     # Ape-X's observation may be a Dict: the environment's own, and the previous action.
     space = plan.spaces.observation
     parts = space.values() if isinstance(space, Dict) else [space]
@@ -87,9 +84,7 @@ def _footprint(config: Config) -> list[str]:
     with config.in_gin():
         plan = port.plan(config.settings)
         announce_settings(config, plan)
-        from tf2rl_ports.training import sizes
-
-        sizes.require_room(port, config.settings, dataclasses.replace(plan, replay_bytes=0, batch=None))
+        require_room(port, config.settings, dataclasses.replace(plan, replay_bytes=0, batch=None))
         parameters = port.policy(config.settings, plan.spaces).model.count_params()
     weight_bytes = 4 * parameters * plan.weight_copies
     return [

@@ -10,7 +10,7 @@ from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.evaluation import Evaluation
-from tf2rl_ports.policy.policy import Policy
+from tf2rl_ports.policy.policy import Policy, policy_of
 from tf2rl_ports.policy.video import Video
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import Networks
@@ -42,11 +42,8 @@ class Trainer(Generic[S]):
         self._frozen: Policy | None = None
         self.loop: Any = loop
         if loop:
-            self.agent, self.schedule, self.policy = (
-                loop.agent,
-                loop.schedule,
-                port.policy_of(settings, loop.agent),
-            )
+            self.agent, self.schedule = loop.agent, loop.schedule
+            self.policy = policy_of(loop.agent)
 
     def train(self, run: Run) -> None:
         """Loops while `run.proceed()`; the port's own stopping rule applies only if `settings.steps` is None.
@@ -84,11 +81,9 @@ class Trainer(Generic[S]):
 
     def networks(self) -> Networks:
         """Those that learn, each under the prefix of its layers' names."""
-        return (
-            self.agent.holdings.trained_networks()
-            if isinstance(self.agent, Agent)
-            else {"": self.policy.model}
-        )
+        if isinstance(self.agent, Agent):
+            return self.agent.holdings.trained_networks()
+        return {"": self.policy.model}
 
     def adopt_weights(self) -> None:
         """Before the first step: `networks` were given trained weights, and whatever copies them must follow."""
@@ -96,10 +91,6 @@ class Trainer(Generic[S]):
             self.loop.adopt_weights()
         elif isinstance(self.agent, Agent):
             self.agent.reset_targets()
-
-    def log_evaluation(self, run: Run, evaluation: Evaluation) -> None:
-        if self.loop:
-            self.loop.log_evaluation(run, evaluation)
 
     def evaluate_if_due(self, run: Run, policy: Policy | None = None) -> None:
         steps = run.agent_steps
@@ -114,7 +105,7 @@ class Trainer(Generic[S]):
         if not episodes:
             return None
         if self.policy.agent:  # Its rule may read what has changed since the last evaluation.
-            self.policy = self.port.policy_of(self.settings, self.agent)
+            self.policy = policy_of(self.agent)
         trains_on, policy, steps = policy is not None and self.loop, policy or self.policy, run.agent_steps
         policy.xla = self.settings.execution == "fast"
         name = run.folder / "videos" / f"step-{steps:09d}.mp4"
@@ -143,7 +134,8 @@ class Trainer(Generic[S]):
         logger.info("Evaluation at step %s: %s.", f"{steps:,}", result.summary())
         if decisive:
             update_best_and_early_stop(run, decisive, policy)
-        self.log_evaluation(run, result)
+        if self.loop:
+            self.loop.log_evaluation(run, result)
         run.notify("on_evaluation", result)
         return result
 

@@ -3,8 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ import numpy as np
 
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.trust import Trust
-from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.spaces import Spaces, differences
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.policy.probe import passes, take_probe
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
@@ -33,19 +31,25 @@ logger = logging.getLogger(__name__)
 _READING_SETTINGS = ("normalize_observations", "observation_scale")
 
 
-@dataclass(frozen=True)
 class WarmStart:
-    source: str
-    port: str
-    agent_steps: int
-    networks: Networks
-    spaces: Spaces
-    names: Mapping[str, str | None]
-    """The new run's name for each of the source's weights."""
-    settings: Mapping[str, Any]
-    """The source's values of those that differ."""
-    added: Mapping[str, Sequence[np.ndarray]]
-    """The variables of whatever the source's subclass held, by attribute."""
+    def __init__(self, source: str, settings: CommonSettings, trust: Trust) -> None:
+        saved = find_policy(source, settings.init_checkpoint)
+        self.source, self.port, self.agent_steps = source, saved.port, saved.agent_steps
+        config = saved.config(trust)
+        policy, port = saved.policy_under(config), port_of(config)
+        self.networks, self.spaces = {"": policy.model}, network_spaces(policy.spaces)
+        stored = stored_agent(saved.checkpoint.read("state")) if saved.checkpoint else {}
+        if stored and isinstance(port, GymPort):
+            with config.in_gin():
+                source_agent = port.stock_agent(config.settings, policy.spaces)
+            self.networks = {**source_agent.holdings.with_networks_of(stored), **self.networks}
+        then, now = config.settings, vars(settings)
+        self.names = {name: settings.name_for_weight(name, then) for name in named_weights(self.networks)}
+        """The new run's name for each of the source's weights."""
+        self.settings = {name: value for name, value in vars(then).items() if now.get(name, value) != value}
+        """The source's values of those that differ."""
+        self.added = stored.get("added", {})
+        """The variables of whatever the source's subclass held, by attribute."""
 
     @classmethod
     def read(cls, settings: CommonSettings, trust: Trust) -> "WarmStart | None":
@@ -62,23 +66,7 @@ class WarmStart:
                 f"This configuration is that of a run imported from {source.removeprefix(IMPORTED)}. Repeat it "
                 "with `tf2rl-ports import`, or give that run's folder to --init_from."
             )
-        saved = find_policy(source, settings.init_checkpoint)
-        config = saved.config(trust)
-        policy = saved.policy_under(config)
-        networks, port = {"": policy.model}, port_of(config)
-        stored = stored_agent(saved.checkpoint.read("state")) if saved.checkpoint else {}
-        if stored and isinstance(port, GymPort):
-            with config.in_gin():
-                source_agent = port.stock_agent(config.settings, policy.spaces)
-            networks = {**source_agent.holdings.with_networks_of(stored), **networks}
-        names = {name: settings.name_for_weight(name, config.settings) for name in named_weights(networks)}
-        ours = vars(settings)
-        others = {
-            name: value for name, value in vars(config.settings).items() if ours.get(name, value) != value
-        }
-        added = stored.get("added", {})
-        spaces = network_spaces(policy.spaces)
-        return cls(source, saved.port, saved.agent_steps, networks, spaces, names, others, added)
+        return cls(source, settings, trust)
 
     def apply(self, trainer: Trainer) -> dict[str, Any]:
         """Returns what `run.json` records of it."""

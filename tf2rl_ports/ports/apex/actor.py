@@ -14,7 +14,7 @@ from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.parallel.threads import Threads
-from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
 from tf2rl_ports.ports.apex.cluster.roles import ANY_LOOPBACK_PORT, Endpoint
 from tf2rl_ports.ports.apex.games import actors_env, survey

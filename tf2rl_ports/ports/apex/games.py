@@ -6,9 +6,8 @@ from typing import Any
 import gymnasium as gym
 
 from tf2rl_ports.envs.make import check_api, protocol_of
-from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.envs.spaces import Spaces, differences
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.compatibility import differences
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.training.gym_port import factory_of
 

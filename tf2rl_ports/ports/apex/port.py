@@ -18,9 +18,8 @@ import numpy as np
 from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
+from tf2rl_ports.policy.evaluation import Evaluation, SeveralGames, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.policy.several_games import SeveralGames
 from tf2rl_ports.ports.apex.actor import act
 from tf2rl_ports.ports.apex.cluster import roles
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 
 from tf2rl_ports.agents.dqn import DQN
 from tf2rl_ports.envs.spaces import Spaces
@@ -12,8 +13,8 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.dqn.loop import EpisodicLoop, StepLoop
 from tf2rl_ports.ports.dqn.settings import DQNSettings
 from tf2rl_ports.rl import layers
-from tf2rl_ports.rl.optimizers import clip_by_global_norm, clip_by_value
-from tf2rl_ports.rl.schedules import Linear
+from tf2rl_ports.rl.optimizers import clip_by_global_norm
+from tf2rl_ports.rl.schedules import linear
 from tf2rl_ports.training.contract import Plan
 from tf2rl_ports.training.gym_port import OffPolicyPort
 from tf2rl_ports.training.optimizer_parts import build_optimizer
@@ -52,10 +53,10 @@ class DQNPort(OffPolicyPort[DQNSettings]):
     def create_agent(
         self, settings: DQNSettings, spaces: Spaces, model: keras.Model, make: Callable[..., DQN]
     ) -> DQN:
-        loss = settings.loss_fn()
+        loss, limit = settings.loss_fn(), settings.clip_value
         clips = {
             "norm": functools.partial(clip_by_global_norm, limit=settings.clip_norm),
-            "by_value": functools.partial(clip_by_value, limit=settings.clip_value),
+            "by_value": lambda gradients: [tf.clip_by_value(each, -limit, limit) for each in gradients],
         }
         agent = make(
             model,
@@ -69,7 +70,7 @@ class DQNPort(OffPolicyPort[DQNSettings]):
             tau=settings.soft_update_tau if settings.update_hard_or_soft == "soft" else 1.0,
             target_period=max(settings.sync_freq // settings.train_freq, 1),
             exploration="boltzmann" if settings.policy_fn == "Boltzmann" else "epsilon_greedy",
-            epsilon=Linear(settings.eps_start, settings.eps_end, settings.decay_steps),
+            epsilon=functools.partial(linear, settings.eps_start, settings.eps_end, settings.decay_steps),
             eval_epsilon=settings.eval_epsilon,
         )
         if settings.target_init == "copy":

@@ -40,7 +40,7 @@ def huber_loss(*, reduction: Reduction = "mean") -> Loss:
 
 
 def mean_squared_error() -> Loss:
-    return Loss(losses.squared, "mean")
+    return Loss(tf.square, "mean")
 
 
 def rmsprop(

@@ -9,16 +9,15 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_ports.agents.policy_gradient import PolicyGradient
+from tf2rl_ports.agents.policy_gradient import PolicyGradient, Steps, joined
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.envs.player import Game, Player
 from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
-from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.mpi_pg.mpi import ranks
 from tf2rl_ports.ports.mpi_pg.settings import MpiPgSettings
 from tf2rl_ports.rl import weights
-from tf2rl_ports.rl.episode_steps import Steps, joined
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.rl.transitions import AgentActions
 from tf2rl_ports.run.run import Run

@@ -19,7 +19,7 @@ from tf2rl_ports.errors import BadInput, require_finite
 from tf2rl_ports.loops.asynchronous import AsynchronousLoop
 from tf2rl_ports.loops.base import EvaluationSchedule, Saved
 from tf2rl_ports.policy.evaluation import Evaluation
-from tf2rl_ports.policy.own_rule import own_action
+from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings, NavigationSettings
 from tf2rl_ports.ports.navigation.tasks import Task
 from tf2rl_ports.rl.returns import discounted_returns

@@ -1,8 +1,9 @@
 """Everything that binds as `nav_a3c.<name>` or `nav_dqn.<name>`, and nav_dqn's rules in pairs: the origin's first."""
 
+import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -22,7 +23,7 @@ from tf2rl_ports.quantities import (
     PositiveCount,
     WorkerCount,
 )
-from tf2rl_ports.rl.schedules import Linear
+from tf2rl_ports.rl.schedules import linear
 from tf2rl_ports.training.optimizer_parts import keras_optimizer
 
 Goals = Annotated[dict[str, Annotated[tuple[Count, ...], MinLen(1)]], MinLen(1)]
@@ -190,10 +191,10 @@ class NavigationSettings(CommonSettings):
         return max(self.threads, sum(map(len, self.tasks.values())))
 
     @property
-    def learning_rate(self) -> Linear:
+    def learning_rate(self) -> Callable[[int], float]:
         """Starts at the point `lr_log_rate` of the way from `lr_low` to `lr_high` on a log scale."""
         exponent = (1 - self.lr_log_rate) * math.log(self.lr_low) + self.lr_log_rate * math.log(self.lr_high)
-        return Linear(math.exp(exponent), 0.0, self.max_steps)
+        return functools.partial(linear, math.exp(exponent), 0.0, self.max_steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,8 +239,8 @@ class DQNSettings(NavigationSettings):
     """Whether a rollout must end on a multiple of the period to sync, or only pass one."""
 
     @property
-    def epsilon(self) -> Linear:
-        return Linear(1.0, 1 - self.greedy_probability, self.exploration_steps)
+    def epsilon(self) -> Callable[[int], float]:
+        return functools.partial(linear, 1.0, 1 - self.greedy_probability, self.exploration_steps)
 
     def __post_init__(self) -> None:
         super().__post_init__()
