@@ -60,6 +60,10 @@ class TD3(TwinCritics):
         self._actor_loss.assign(actor_loss)
         return {**metrics, "actor_loss": actor_loss}
 
+    def policy_outputs(self, observations: Any) -> tf.Tensor:
+        """A user's actor may end without a tanh."""
+        return tf.clip_by_value(self.model(observations), -1.0, 1.0)
+
     def explore(self, observation: Any, rng: np.random.Generator) -> np.ndarray:
         action = self.outputs(observation)
         return np.clip(action + self.act_noise * rng.standard_normal(len(action)), -1, 1)
