@@ -5,7 +5,9 @@ have been played. Each hands back the weights after it, and the loop acts on exa
 """
 
 import collections
-from concurrent.futures import Future, ThreadPoolExecutor
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,7 +32,7 @@ _STEPS_BETWEEN_SAVE_POINTS = 512
 class _Call(NamedTuple):
     arguments: tuple[Any, ...]
     updates: int
-    result: Future[tuple[list[tf.Tensor], Any]]
+    result: Callable[[], tuple[list[tf.Tensor], Any]]
     """The agent's variables from before the call, and what `in_turn` gave."""
 
 
@@ -85,7 +87,7 @@ class LearningAhead:
         while len(self._calls) < self._most_calls and self._begin(now):
             pass
         call = self._calls[0]
-        ((names, rows),) = call.result.result()[1].items()
+        ((names, rows),) = call.result()[1].items()
         self.network.weights[:] = rows[self._taken, len(names) :]
         metrics = dict(zip(names, rows[self._taken, : len(names)].tolist(), strict=True))
         self._waiting, self._taken = self._waiting - 1, (self._taken + 1) % call.updates
@@ -112,18 +114,22 @@ class LearningAhead:
         # Padded to one shape, so that it compiles once.
         padded = [np.resize(each, (self._selections.size, *each.shape[1:])) for each in agent.prepared(batch)]
         arguments = (type(batch)(*padded), self._selections, rates)
-        self._calls.append(_Call(arguments, count, self._thread.submit(self._compute, arguments, count)))
+        if self._most_calls > 1:
+            result = self._thread.submit(self._compute, arguments, count).result
+        else:  # The loop would only wait for the thread.
+            result = functools.cache(lambda: self._compute(arguments, count))
+        self._calls.append(_Call(arguments, count, result))
         self._waiting += count
         return True
 
     def _compute(self, arguments: tuple[Any, ...], count: int) -> tuple[Any, Any]:
         agent = self._agent
-        before = agent.execute(self._read, xla=False, as_tensors=True)
+        before = agent.execute(self._read, xla=agent.use_xla, as_tensors=True)
         return before, agent.execute(self._learn, agent.learn, *arguments, count, xla=agent.use_xla)
 
     def _undo(self) -> None:
         """Puts the variables and the replay's generator back to where the taken updates left them."""
-        before, *_ = [call.result.result()[0] for call in self._calls]
+        before, *_ = [call.result()[0] for call in self._calls]
         self._agent.execute(self._write, list(before), xla=False)
         if self._taken:
             self._compute(self._calls[0].arguments, self._taken)
