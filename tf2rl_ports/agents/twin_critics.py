@@ -62,4 +62,4 @@ class TwinCritics(Agent):
         batch = as_arrays(batch)
         actions = batch.action.astype(np.float32, copy=False).reshape(len(batch.action), -1)
         noise = self.rng.standard_normal((len(actions), self.draws, actions.shape[1]), np.float32)
-        return NoisyTransitions(*batch._replace(action=actions)[:5], noise, getattr(batch, "importance", ()))
+        return NoisyTransitions(**batch._replace(action=actions)._asdict(), noise=noise)

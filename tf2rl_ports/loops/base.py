@@ -88,9 +88,9 @@ class Loop(Saved, ABC):
     def close(self) -> None:
         """Ends every environment, thread and process."""
 
-    @abstractmethod
     def running(self, run: Run) -> contextlib.AbstractContextManager[None]:
         """Surrounds all calls of `advance`."""
+        return contextlib.nullcontext()
 
     def paused(self) -> contextlib.AbstractContextManager[Any]:
         """Holds any threads still, for a checkpoint or an evaluation."""

@@ -94,7 +94,7 @@ class Acrobot(ClassicControl):
         for share in (0.0, 0.5, 0.5, 1.0):  # Runge and Kutta's rule of the fourth order.
             slopes.append(self._slope(state + share * twin.dt * slopes[-1], torque))
         state += twin.dt / 6 * (slopes[1] + 2 * slopes[2] + 2 * slopes[3] + slopes[4])
-        limits = np.float32([twin.MAX_VEL_1, twin.MAX_VEL_2])
+        limits = np.array([twin.MAX_VEL_1, twin.MAX_VEL_2], np.float32)
         state = tf.concat([_wrapped(state[:, :2]), tf.clip_by_value(state[:, 2:], -limits, limits)], axis=1)
         is_high = -tf.cos(state[:, 0]) - tf.cos(state[:, 0] + state[:, 1]) > 1
         return state, tf.where(is_high, 0.0, -1.0), is_high

@@ -73,7 +73,8 @@ class Interface:
         if self.state:
             inputs["state"] = np.random.default_rng(0).random((_SAMPLES, policy.state_size), np.float32)
         outputs = exported(inputs)
-        if not (self.state or np.array_equal(*(policy.outputs_for(nested(samples[0])) for _ in range(2)))):
+        first = nested(samples[0])
+        if not (self.state or np.array_equal(policy.outputs_for(first), policy.outputs_for(first))):
             return  # The network draws noise of its own.
         for index, sample in enumerate(samples):
             if self.state:

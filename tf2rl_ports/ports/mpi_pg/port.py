@@ -52,7 +52,7 @@ class MpiPgPort(GymPort[MpiPgSettings]):
     def create_agent(
         self, settings: MpiPgSettings, spaces: Spaces, model: keras.Model, make: Callable[..., PolicyGradient]
     ) -> PolicyGradient:
-        betas = {"beta1": settings.adam_beta1, "beta2": settings.adam_beta2}
+        betas: dict[str, Any] = {"beta1": settings.adam_beta1, "beta2": settings.adam_beta2}
         rule = settings.optimizer or functools.partial(Adam, **betas, epsilon=settings.adam_epsilon)
         return make(
             model,
