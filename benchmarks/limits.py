@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2rl_ports.envs.atari import Atari
-from tf2rl_ports.parallel.processes import core_count
+from tf2rl_ports.parallel.resources import core_count
 
 
 class Cost(NamedTuple):

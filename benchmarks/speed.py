@@ -19,7 +19,7 @@ from cases import CASES, Case
 from measure import Result, measure
 from variants import VARIANTS
 
-from tf2rl_ports.parallel.processes import core_count
+from tf2rl_ports.parallel.resources import core_count
 
 HERE = Path(__file__).resolve().parent
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax"}

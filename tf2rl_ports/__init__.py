@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from tf2rl_ports.policy.evaluation import Evaluation
     from tf2rl_ports.policy.policy import EpsilonGreedy, Policy
     from tf2rl_ports.report.document import Report
-    from tf2rl_ports.report.statuses import status
     from tf2rl_ports.rl.seeds import stream
     from tf2rl_ports.rl.transitions import Transitions
+    from tf2rl_ports.run.folder import status
     from tf2rl_ports.run.run import Episode, Run
     from tf2rl_ports.tensor_envs.base import TensorEnv
     from tf2rl_ports.trained.export import export
@@ -53,7 +53,7 @@ _HOMES = {
     "import_checkpoint": "training.launch",
     "reproduce": "experiments.reproduction",
     "Report": "report.document",
-    "status": "report.statuses",
+    "status": "run.folder",
     "Callback": "training.callbacks",
     "Run": "run.run",
     "Episode": "run.run",

@@ -145,7 +145,7 @@ def test_a_signal_saves_and_a_hanging_actor_is_named(tmp_path, monkeypatch):
     assert first > 0 and record(tmp_path)["status"] == "interrupted" and not actors_of(os.getpid())
 
     # On a busy machine, the learner's first update could outlast so short a limit.
-    monkeypatch.setattr("tf2rl_ports.run.stopping.Stopping.tick", lambda self: None)
+    monkeypatch.setattr("tf2rl_ports.parallel.stopping.Stopping.tick", lambda self: None)
     with pytest.raises(RunFailure, match=r"Actor 0 failed: .* hangs in step \(.*environments\.py"):
         tf2rl_ports.train("apex/cartpole", out=tmp_path, bindings=tiny(stall_seconds=5, **values))
     assert saved(tmp_path, "state")["loop"]["replay"]["added"] > first and not actors_of(os.getpid())

@@ -125,7 +125,7 @@ def test_a_bad_role_is_refused_before_anything_is_written(flags, variables, caus
 
 
 def test_more_actors_than_fit_in_memory_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("tf2rl_ports.run.memory.available_bytes", lambda: 10**9)
+    monkeypatch.setattr("tf2rl_ports.parallel.resources.available_bytes", lambda: 10**9)
     with pytest.raises(BadInput, match="Lower --workers"):
         tf2rl_ports.train("apex/breakout", out=tmp_path)
 

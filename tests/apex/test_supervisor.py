@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.apex.stand_ins import config_of
-from tf2rl_ports.parallel import failures
+from tf2rl_ports.parallel import stopping
 from tf2rl_ports.ports.apex.cluster import supervisor as supervisor_module
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, LearnerGone
 from tf2rl_ports.ports.apex.cluster.roles import Endpoint
@@ -22,7 +22,7 @@ class Job:
 
     def __init__(self, monkeypatch):
         self.now, self.starts, self.config = 0.0, 0, config_of()
-        for module in (failures, supervisor_module):
+        for module in (stopping, supervisor_module):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=time.sleep))
         monkeypatch.setattr(LocalSupervisor, "_spawn", lambda supervisor, index: self.spawn(index))
         source = Source(lambda index: Welcome(1, 0, 0), lambda: 0, lambda: None)

@@ -10,9 +10,9 @@ from tests import odd_envs
 from tests.envs.support import assert_export_acts_alike, learn, odd, touch
 from tests.support import assert_same_state, saved
 from tf2rl_ports.envs.make import check_api, make_env, protocol_of
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.reading import Handling
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl import layers, weights

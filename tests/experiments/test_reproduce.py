@@ -27,7 +27,7 @@ from tf2rl_ports.config.statements import gin_text
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
 from tf2rl_ports.experiments import local
 from tf2rl_ports.experiments.grid import folder_name, read_axes
-from tf2rl_ports.experiments.tasks import SweepProgress, Task, pack_call
+from tf2rl_ports.experiments.local import SweepProgress, Task, pack_call
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.run import console
 from tf2rl_ports.training.configure import read_target

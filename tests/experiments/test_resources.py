@@ -8,8 +8,7 @@ import pytest
 
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.experiments.local import GPUS, THREADS, slots
-from tf2rl_ports.parallel import cgroups
-from tf2rl_ports.run import memory
+from tf2rl_ports.parallel import resources
 
 GB = 10**9
 # A job of 4 cores and 8 GB, of which others hold 2 GB, and cached files much of the rest. Its step has no limit.
@@ -35,12 +34,12 @@ CGROUPS = {
 
 @pytest.fixture(autouse=True)
 def large_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources, "ROOT", tmp_path)
+    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=500 * GB))
     monkeypatch.setenv("PATH", str(tmp_path))
-    for name in (THREADS, GPUS, memory.SHARE):
+    for name in (THREADS, GPUS, resources.SHARE):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -51,16 +50,16 @@ def test_jobs_divide_a_cgroups_limits_and_not_the_machine(tmp_path, membership):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert slots(1, None) == [{THREADS: "4"}]
-    assert slots(2, None) == [{THREADS: "2", memory.SHARE: str(3 * GB)}] * 2
+    assert slots(2, None) == [{THREADS: "2", resources.SHARE: str(3 * GB)}] * 2
     with pytest.raises(BadInput, match=r"6\.0 GB is available\. Lower --jobs to 6"):
         slots(7, None)
 
 
 def test_a_run_must_fit_in_its_share(monkeypatch):
-    memory.require(100 * GB, "The replay", "its size")
-    monkeypatch.setenv(memory.SHARE, slots(8, None)[0][memory.SHARE])
+    resources.require_memory(100 * GB, "The replay", "its size")
+    monkeypatch.setenv(resources.SHARE, slots(8, None)[0][resources.SHARE])
     with pytest.raises(BadInput, match="Lower its size, or --jobs"):
-        memory.require(100 * GB, "The replay", "its size")
+        resources.require_memory(100 * GB, "The replay", "its size")
 
 
 def test_a_thread_count_that_the_user_chose_stands(monkeypatch):

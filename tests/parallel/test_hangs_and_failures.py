@@ -4,14 +4,14 @@ from types import SimpleNamespace
 import pytest
 
 from tf2rl_ports.errors import BadInput, RunFailure
-from tf2rl_ports.parallel import failures
-from tf2rl_ports.parallel.failures import Failure
+from tf2rl_ports.parallel import stopping
+from tf2rl_ports.parallel.processes import Failure
 
 
 def test_silence_adds_up_but_leaves_out_a_suspension(monkeypatch):
     moments = iter([0, 0.5, 1.25, 3601.25, 3601.5, 3602, 3602.5])
-    monkeypatch.setattr(failures, "time", SimpleNamespace(monotonic=lambda: next(moments)))
-    silence = failures.Watchdog()
+    monkeypatch.setattr(stopping, "time", SimpleNamespace(monotonic=lambda: next(moments)))
+    silence = stopping.Watchdog()
     assert [silence.seconds() for _ in range(4)] == [0.5, 1.25, 2.25, 2.5]
     silence.reset()
     assert [silence.seconds(), silence.seconds()] == [0, 0.5]

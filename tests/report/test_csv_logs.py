@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
+from tf2rl_ports.config.text_files import read_rows
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.run.spreadsheets import read_rows
 
 LOG = "agent_steps,task,mean_return,seconds\n1000,Café,-1.125,0.50\n12000,Café,1234.5,7.25\n"
 SEMICOLONS = LOG.replace(",", ";")

@@ -41,7 +41,7 @@ def test_every_run_below_a_folder_is_listed_and_nothing_is_changed(tmp_path, cap
 
 
 def test_without_locks_the_age_of_the_record_decides(tmp_path, monkeypatch):
-    monkeypatch.setattr("tf2rl_ports.report.statuses.is_held", lambda folder: None)
+    monkeypatch.setattr("tf2rl_ports.run.folder.is_held", lambda folder: None)
     for name in ("fresh", "stale"):
         write_run(tmp_path / name, [], status="running")
     os.utime(tmp_path / "stale" / "run.json", (0, 0))

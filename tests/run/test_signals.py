@@ -30,7 +30,7 @@ from tests.support import (
 from tf2rl_ports.envs import player
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.rl import waiting
 from tf2rl_ports.run.checkpoints import Checkpoints
 from tf2rl_ports.run.transfer import Copy

@@ -6,7 +6,7 @@ import tf2rl_ports
 from tests.all_ports.tiny import PRESETS, tiny
 from tf2rl_ports.cli.main import main
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.run import memory
+from tf2rl_ports.parallel import resources
 
 WIDE = {
     "dqn": ["hidden_units = [65536, 65536]"],
@@ -22,7 +22,7 @@ WIDE = {
 
 @pytest.fixture(autouse=True)
 def two_gigabytes(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 2 * 10**9)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 2 * 10**9)
 
 
 @gin.configurable
@@ -34,7 +34,7 @@ def too_deep(observation_shape, num_actions):
 @pytest.mark.parametrize("port", WIDE)
 def test_what_cannot_fit_is_refused_and_leaves_nothing(port, tmp_path, monkeypatch):
     if port.startswith("nav"):
-        monkeypatch.setattr(memory, "available_bytes", lambda: 5 * 10**7)
+        monkeypatch.setattr(resources, "available_bytes", lambda: 5 * 10**7)
     bindings = [*tiny(PRESETS[port]), *(f"{port}.{binding}" for binding in WIDE[port])]
     with pytest.raises(
         BadInput, match=r"(the limit is 536,870,912|would need about).* Lower .*(units|width|size)"
@@ -53,7 +53,7 @@ def test_show_and_make_agent_refuse_too(capsys):
 
 
 def test_a_users_network_of_many_small_layers_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10**8)
     with pytest.raises(BadInput, match=r"^The networks .* 100.0 MB is available"):
         tf2rl_ports.train(
             "dqn/cartpole", out=tmp_path, bindings=["dqn.network = @too_deep", "dqn.dueling = False"]

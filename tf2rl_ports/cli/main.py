@@ -11,7 +11,7 @@ from tf2rl_ports.cli import commands, scene
 from tf2rl_ports.cli.arguments import one_flag_per_binding
 from tf2rl_ports.compute.runtime import own_the_process
 from tf2rl_ports.errors import exit_code_of
-from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.parallel.streams import reopen_closed_streams, settle_streams
 
 

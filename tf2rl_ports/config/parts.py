@@ -20,7 +20,8 @@ class Part:
     """Written `@name()`: it stands for its result, as another part's argument."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **{**mapped(dict(self.arguments), _evaluated), **kwargs})
+        own = mapped(dict(self.arguments), lambda one: one() if isinstance(one, Part) and one.called else one)
+        return self.function(*args, **{**own, **kwargs})
 
     def bound(self) -> set[str]:
         """The parameters to which the configuration gives values."""
@@ -77,7 +78,3 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
         if isinstance(value, Part):
             yield from leaves(list(value.arguments.values()))
-
-
-def _evaluated(value: Any) -> Any:
-    return value() if isinstance(value, Part) and value.called else value

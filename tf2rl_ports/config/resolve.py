@@ -25,7 +25,6 @@ from tf2rl_ports.errors import BadInput, did_you_mean
 logger = logging.getLogger(__name__)
 
 _FOR_TRAINING_ONLY = ("agent", "callbacks")
-_HIDDEN = "%s: @%s is the built-in part. For your own, write @%s."
 _WRITABLE = (Part, str, bytes, int, float, type(None), enum.Enum, Path)
 
 
@@ -170,7 +169,9 @@ class _Resolver:
         name = value.name if isinstance(value, Reference) else str(value)
         if part := self._built_in(name, options):
             for own in users_gin.matching_selectors(name.rpartition("/")[2]) if binding.by_user else ():
-                logger.warning(_HIDDEN, binding.place, name, own)
+                logger.warning(
+                    "%s: @%s is the built-in part. For your own, write @%s.", binding.place, name, own
+                )
             return part
         if user_code.is_name(value):
             importing = not (self._stored and field.name in _FOR_TRAINING_ONLY)

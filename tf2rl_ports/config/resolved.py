@@ -5,18 +5,16 @@ import dataclasses
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tf2rl_ports.compute.global_generators import generators_restored
 from tf2rl_ports.config import identity, packing, upgrade
 from tf2rl_ports.config.parts import Part, bindable_parameters, leaves, mapped, values_of
 from tf2rl_ports.config.statements import Binding, Macro, Reference, gin_text, signed
 from tf2rl_ports.config.trust import Trust
+from tf2rl_ports.config.usage import Usage
 from tf2rl_ports.config.users_gin import UsersGin, UsersPart
 from tf2rl_ports.quantities import Fault
-
-if TYPE_CHECKING:
-    from tf2rl_ports.config.usage import Usage
 
 PORT_BINDING = "tf2rl_ports.port"
 """Names a port from outside the package."""
@@ -29,7 +27,7 @@ class Config:
     owner: str
     """The name under which the settings bind. A subclass of a stock port keeps that port's."""
     settings: Any
-    users_code: "Usage"
+    users_code: Usage
     users_gin: UsersGin = field(compare=False, repr=False)
     written: Mapping[str, Binding] = field(compare=False, repr=False)
     """The binding that gave each setting its value."""

@@ -19,9 +19,8 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from tf2rl_ports import user_code
 from tf2rl_ports.envs.atari import Atari
 from tf2rl_ports.envs.names import atari_roms, canonical_name, registered_name, usable_specs
-from tf2rl_ports.envs.normalizers import without_normalizers
+from tf2rl_ports.envs.normalizers import RewardsToNormalize, without_normalizers
 from tf2rl_ports.envs.reading import Handling, ReadObservation, checked_copy, reading_of
-from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored, as_number, layers_of
 from tf2rl_ports.envs.sharing import Lease, all_layers_of, borrow, drawing, open_env
 from tf2rl_ports.envs.spaces import Spaces
@@ -119,7 +118,9 @@ def _find(given: str) -> Any:
         for part in name.split("."):
             own = getattr(own, part, None)
         spec = gym.registry.get(registered_name(name))
-        if spec and "ale_py" not in str(spec.entry_point) and (own is None or _belongs(spec, module)):
+        entry = spec.entry_point if spec else None
+        home = entry if isinstance(entry, str) else getattr(entry, "__module__", None) or ""
+        if spec and "ale_py" not in str(entry) and (own is None or home.startswith(module.partition(".")[0])):
             return spec
         if callable(own) or isinstance(own, gym.Env):
             return own
@@ -145,12 +146,6 @@ def _object(name: str) -> Any:
         return user_code.find(name if user_code.is_given(name) else name.replace(":.", ":"))
     except user_code.Missing as error:
         raise user_code.Missing(f"{error} Both train() and evaluate() take it as env=.") from error
-
-
-def _belongs(spec: EnvSpec, module: str) -> bool:
-    entry = spec.entry_point
-    home = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
-    return home.startswith(module.partition(".")[0])
 
 
 def _register_plugins(name: str) -> None:
@@ -199,8 +194,10 @@ def _build(found: Any, render: bool, kwargs: dict[str, Any]) -> gym.Env:
         import_extra("mujoco", "mujoco", name).set_mju_user_warning(_log_mujoco_warning)
 
     def build() -> Any:
-        creator = load_env_creator(entry) if isinstance(entry, str) else entry
-        options = {**kwargs, "render_mode": "rgb_array"} if render and _takes_render_mode(creator) else kwargs
+        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        parameters = inspect.signature(creator).parameters.values() if render else ()
+        draws = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+        options = {**kwargs, "render_mode": "rgb_array"} if draws else kwargs
         with warnings.catch_warnings():
             # The originals' versions are out of date on purpose.
             warnings.filterwarnings("ignore", message=".*out of date")
@@ -210,11 +207,6 @@ def _build(found: Any, render: bool, kwargs: dict[str, Any]) -> gym.Env:
         return env.as_gymnasium() if hasattr(env, "as_gymnasium") else env
 
     return _checked_call(name, build)
-
-
-def _takes_render_mode(creator: Any) -> bool:
-    parameters = inspect.signature(creator).parameters.values()
-    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _checked_call(name: str, make: Callable[..., Any], *arguments: Any) -> gym.Env:

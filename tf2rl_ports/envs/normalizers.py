@@ -1,17 +1,22 @@
-"""Takes gymnasium's two normalising wrappers out of an environment, so that the run can do their work.
+"""Takes gymnasium's two normalising wrappers out of an environment, and normalises rewards in their place.
 
 Their statistics would be each worker's own, be lost with the process, and go on changing in evaluation.
 """
 
 import copy
+import itertools
+import threading
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from tf2rl_ports.envs.score import is_users, layers_of
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.state import State
 
 _NORMALIZERS: Any = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
 """In the order of their values in a step's result."""
@@ -26,6 +31,8 @@ _REARRANGING = (
 """Wrappers that may as well come before normalising as after it."""
 _CLIPPING = (wrappers.TransformObservation, wrappers.TransformReward, wrappers.ClipReward)
 _PROBES = (-1e6, -1.0, -0.25, 0.0, 0.5, 1.0, 1e6)
+_NORMALIZED_LIMIT = 10.0
+_LEAST_VARIANCE = 1e-8
 
 
 def without_normalizers(env: gym.Env, rules: int) -> tuple[gym.Env, list[Any]]:
@@ -109,3 +116,63 @@ def _only_clips(layer: Any) -> bool:
     results = [np.asarray(layer.func(each)) for each in given]
     low, high = results[0].min(), results[-1].max()
     return bool(low <= -1 and high >= 1 and np.array_equal(results, np.clip(given, low, high)))
+
+
+class RewardsToNormalize(gym.Wrapper):
+    """Changes nothing. It shows in `protocol_of` as "normalize_rewards", which asks for a `RewardNormalizer`."""
+
+
+class RewardNormalizer:
+    """Divides rewards by the deviation of the discounted return so far, over all workers."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma, self._moments = gamma, RunningMeanStd()
+        self._returns: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def if_asked(cls, protocol: dict[str, Any], gamma: float) -> "RewardNormalizer | None":
+        """By the setting, or by gymnasium's wrapper."""
+        return cls(gamma) if protocol.get("normalize_rewards") else None
+
+    def __call__(self, rewards: Any, ended: Any, worker: int = 0) -> Any:
+        """For a worker's environments: one step of one, one step of each [E], or several steps of each [T, E]."""
+        steps, ended = np.atleast_2d(rewards), np.atleast_2d(ended)
+        returns, variances = np.empty(steps.shape), []
+        with self._lock:
+            so_far = self._returns.get(str(worker), 0.0)
+            for step, goes_on in enumerate(~ended):
+                returns[step] = self._gamma * so_far + steps[step]
+                so_far = goes_on * returns[step]
+            self._returns[str(worker)] = so_far
+            for mean, variance in zip(
+                returns.mean(axis=1).tolist(), returns.var(axis=1).tolist(), strict=True
+            ):
+                self._moments.update_from_moments(mean, variance, steps.shape[1])
+                variances.append([self._moments.var])
+        return _scaled(steps, np.array(variances)).reshape(np.shape(rewards))
+
+    def include(self, returns: np.ndarray) -> None:
+        self._moments.update(returns)
+
+    def include_episode(self, rewards: Iterable[float]) -> None:
+        returns = itertools.accumulate(rewards, lambda so_far, reward: self._gamma * so_far + reward)
+        self.include(np.fromiter(returns, float))
+
+    def scaled(self, rewards: Any) -> Any:
+        return _scaled(rewards, self._moments.var)
+
+    def state(self) -> State:
+        moments = self._moments
+        return {
+            "moments": np.array([moments.count, moments.mean, moments.var]),
+            "returns": dict(self._returns),
+        }
+
+    def restore(self, state: State) -> None:
+        self._moments.count, self._moments.mean, self._moments.var = state["moments"]
+        self._returns = dict(state["returns"])
+
+
+def _scaled(rewards: Any, variance: Any) -> Any:
+    return np.clip(rewards / np.sqrt(variance + _LEAST_VARIANCE), -_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)

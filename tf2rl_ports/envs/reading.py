@@ -228,16 +228,13 @@ def _chosen_parts(space: gym.Space, keys: tuple[str, ...] | None) -> list[tuple[
     ]
     names = [name_of(path) for path, _ in parts if path]
     for key in keys or ():
-        if not any(_is_within(name, key) for name in names):
+        if not any(f"{name}.".startswith(f"{key}.") for name in names):
             known = f"It has {', '.join(names)}." if names else f"It is {space}."
             raise BadInput(
                 f"observation_keys: the observation has no array or choice {key!r}.{did_you_mean(key, names)} {known}"
             )
-    return [part for part in parts if not keys or any(_is_within(name_of(part[0]), key) for key in keys)]
-
-
-def _is_within(name: str, key: str) -> bool:
-    return name == key or name.startswith(f"{key}.")
+    prefixes = tuple(f"{key}." for key in keys or ())
+    return [part for part in parts if not keys or f"{name_of(part[0])}.".startswith(prefixes)]
 
 
 def _field(path: Path, space: Any, handling: Handling) -> Field:

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from tf2rl_ports.envs.atari import emulator
+from tf2rl_ports.envs.normalizers import RewardsToNormalize
 from tf2rl_ports.envs.reading import ReadObservation
-from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Count, Fraction, PositiveCount, Width

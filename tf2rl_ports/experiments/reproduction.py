@@ -9,9 +9,8 @@ from typing import Any
 
 from tf2rl_ports.errors import BadInput, RunFailure, require_whole
 from tf2rl_ports.experiments.grid import Vary, read_arms, read_presets, resolve_arms
-from tf2rl_ports.experiments.local import run_locally, slots
+from tf2rl_ports.experiments.local import REFUSED, Task, pack_call, run_locally, slots
 from tf2rl_ports.experiments.slurm import run_on_slurm, sbatch_options
-from tf2rl_ports.experiments.tasks import REFUSED, Task, pack_call
 from tf2rl_ports.report.document import Report
 from tf2rl_ports.report.groups import Labels, split_by
 from tf2rl_ports.run.console import show_notices

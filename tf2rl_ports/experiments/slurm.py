@@ -21,10 +21,9 @@ from typing import Any
 
 from tf2rl_ports.errors import BadInput, RunFailure, import_extra
 from tf2rl_ports.experiments.grid import read_presets
-from tf2rl_ports.experiments.local import run_locally, slots
-from tf2rl_ports.experiments.tasks import SweepProgress, Task
+from tf2rl_ports.experiments.local import SweepProgress, Task, run_locally, slots
 from tf2rl_ports.parallel.processes import child_environment
-from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.files import write_text
 

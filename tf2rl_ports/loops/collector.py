@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tf2rl_ports.agents.on_policy import OnPolicyAgent
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Vector
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.rl.returns import lambda_returns

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.envs.make import protocol_of
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Player
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import stack_depth
 from tf2rl_ports.errors import require_finite

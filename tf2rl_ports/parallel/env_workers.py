@@ -15,9 +15,10 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.player import Players, Steps
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import RunFailure
 from tf2rl_ports.parallel import processes
-from tf2rl_ports.parallel.failures import Failure, Watchdog, hang_failure
+from tf2rl_ports.parallel.processes import Failure
+from tf2rl_ports.parallel.stopping import Watchdog, hang_failure
 from tf2rl_ports.state import State
 
 _POLL_SECONDS = 0.25
@@ -36,12 +37,7 @@ class PlayersInProcesses:
     def __init__(
         self, make_env: Callable[[], gym.Env], seeds: Sequence[int], count: int, stall_seconds: float
     ) -> None:
-        try:
-            recipe = cloudpickle.dumps(make_env)
-        except (pickle.PicklingError, TypeError) as error:
-            raise BadInput(
-                f"The environment cannot be sent to another process ({error}). Set env_processes to 0."
-            ) from error
+        recipe = cloudpickle.dumps(make_env)
         self._stall_seconds = stall_seconds
         self._workers: list[_Worker] = []
         try:

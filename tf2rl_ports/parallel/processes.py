@@ -1,28 +1,41 @@
 """Child processes that are started afresh, never forked, and end when their parent does."""
 
-import math
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tf2rl_ports
-from tf2rl_ports.parallel import cgroups
-from tf2rl_ports.parallel.signals import stop_signals
+from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.parallel.stopping import stop_signals
 from tf2rl_ports.parallel.streams import Forgiving, reopen_closed_streams
 
 _PARENT = "TF2RL_PORTS_PARENT"
 
 
-def core_count() -> int:
-    """The cores that this process may use, which a scheduler or a CPU quota may have made fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, cgroups.cpu_quota()))
+class Failure(NamedTuple):
+    """Plain data, so that JSON carries it as well as a pickle does. A user's exception may survive neither."""
+
+    text: str
+    is_bad_input: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Our own errors are their message. Any other keeps its whole traceback."""
+        if isinstance(error, BadInput | RunFailure):
+            return cls(" ".join([str(error), *getattr(error, "__notes__", ())]), isinstance(error, BadInput))
+        return cls("".join(traceback.format_exception(error)).rstrip(), False)
+
+    def error(self, who: str = "") -> BadInput | RunFailure:
+        """What the receiving process raises. It ends with the exit code that the sender would have had."""
+        kind = BadInput if self.is_bad_input else RunFailure
+        return kind(f"{who} failed: {self.text}" if who else self.text)
 
 
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from tf2rl_ports.parallel.failures import Watchdog, hang_failure
+from tf2rl_ports.parallel.stopping import Watchdog, hang_failure
 
 _POLL_SECONDS = 0.05
 _JOIN_SECONDS = 10.0

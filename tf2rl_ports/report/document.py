@@ -11,11 +11,11 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.report import figures, formats, stats, tables
+from tf2rl_ports.report import figures, stats, tables
 from tf2rl_ports.report.comparison import Comparison, compare, contrasts
 from tf2rl_ports.report.groups import Labels, group_runs
 from tf2rl_ports.report.runs import read_games
-from tf2rl_ports.report.statuses import Paths, find_runs
+from tf2rl_ports.run.folder import Paths, find_runs
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _SIGNATURES = {
     # A paper that includes one of our figures holds its mark too, beside pdfTeX's.
     **dict.fromkeys(FIGURES, rb"(?!.*/PTEX\.).*" + figures.CREATOR.encode()),
     ".md": rb"(\*\*(Final scores|Differences) on [^\n]*\n\n(\|[^\n]*\n)+\n?)*\n?\Z",
-    ".tex": re.escape(formats.LATEX_OPENING.encode()),
+    ".tex": re.escape(tables.LATEX_OPENING.encode()),
     ".csv": rb"(group,(task|baseline|measure)|series,kind),",
 }
 
@@ -77,16 +77,17 @@ class Report:
             figure = figures.draw([comparison], self.groups, titled=False)
             return base64.b64encode(figures.render(figure, "svg")).decode()
 
-        modules = {"tables": tables, "formats": formats, "stats": stats}
-        return _TEMPLATES.get_template("page.html").render(vars(self), image=image, **modules)
+        return _TEMPLATES.get_template("page.html").render(
+            vars(self), image=image, tables=tables, stats=stats
+        )
 
     def markdown(self) -> str:
         """The final scores, and the tests among them."""
-        return formats.markdown(tables.paper_tables(self.comparisons, self.contrasts))
+        return tables.markdown(tables.paper_tables(self.comparisons, self.contrasts))
 
     def latex(self) -> str:
         """The same tables as `markdown`, for `\\input`."""
-        return formats.latex(tables.paper_tables(self.comparisons, self.contrasts))
+        return tables.latex(tables.paper_tables(self.comparisons, self.contrasts))
 
     def write(self, out: str | PathLike[str]) -> list[Path]:
         """Writes a page with every other form beside it, or the one figure or table that `out` names.

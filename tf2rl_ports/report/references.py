@@ -12,8 +12,7 @@ import numpy as np
 from tf2rl_ports.report import stats
 from tf2rl_ports.report.groups import Group, split_by
 from tf2rl_ports.report.measures import Curve, Score, training_curve
-from tf2rl_ports.report.protocol import Protocol, without_version
-from tf2rl_ports.report.runs import EVAL, LENGTH, TRAIN
+from tf2rl_ports.report.runs import EVAL, LENGTH, TRAIN, Protocol, without_version
 
 _FOLDER = files("tf2rl_ports.report") / "reference"
 INDEX = tomllib.loads((_FOLDER / "index.toml").read_text("utf-8"))

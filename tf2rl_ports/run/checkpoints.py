@@ -16,7 +16,7 @@ import re
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tf2rl_ports.config.parts import leaves
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.files import partial_of, replacing, sha256_of, sync_folder, write_text
@@ -150,7 +151,7 @@ class Checkpoints:
 
     def write_ahead(self, state: State) -> tuple[int, list[str]]:
         """Writes a state's new pieces. Returns their bytes in memory, and all that now await a checkpoint."""
-        pieces = {piece.key: piece for piece in _pieces_in(state)}
+        pieces = {piece.key: piece for piece in leaves(state) if isinstance(piece, Piece)}
         count = sum(map(self._store, pieces.values()))
         # The replay may forget rows before any checkpoint names them. Equal pieces share a file.
         forgotten = {self._written_ahead.pop(key) for key in self._written_ahead.keys() - pieces.keys()}
@@ -159,7 +160,7 @@ class Checkpoints:
         return count, list(self._written_ahead.values())
 
     def save(self, progress: State, policy: State, state: State) -> Checkpoint:
-        pieces = list(_pieces_in([policy, state]))
+        pieces = [piece for piece in leaves([policy, state]) if isinstance(piece, Piece)]
         with announced("Saving the replay", len(pieces), "pieces") as advance:
             for piece in pieces:
                 self._store(piece)
@@ -281,14 +282,6 @@ def read_state(path: Path, pieces: Mapping[str, Piece] | None = None) -> State:
         return value
 
     return json.loads(arrays["tree"].tobytes(), object_hook=decode)
-
-
-def _pieces_in(value: Any) -> Iterator[Piece]:
-    if isinstance(value, Piece):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _pieces_in(item)
 
 
 def serial_of(path: Path) -> int:

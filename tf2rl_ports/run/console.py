@@ -92,7 +92,3 @@ def aligned(rows: Iterable[Iterable[object]], indent: int = 0) -> str:
 
 def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(seconds, 1e12))))
-
-
-def size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

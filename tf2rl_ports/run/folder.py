@@ -1,17 +1,18 @@
-"""The run folder: whether it is ours, who may write to it, and its `run.json`."""
+"""The run folder: whether it is ours, who may write to it, its `run.json`, and whether its run is alive."""
 
 import contextlib
 import errno
 import json
 import logging
+import math
 import os
 import platform
 import re
 import sys
 import time
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,10 @@ _HARMLESS = {LOCK, "run.json" + PARTIAL, ".DS_Store", ".ipynb_checkpoints"}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _LIVE_SECONDS = 5
 """Where there are no locks, a live run shows by rewriting its record within this time."""
+SILENT_SECONDS = 60
+"""A live run rewrites its record every two seconds. This decides where no lock can: see `_status`."""
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,19 @@ class RunSummary(os.PathLike):
     def read(cls, path: Path) -> "RunSummary":
         record = read_record(path)
         return cls(path, **{name: record[name] for name in cls.__dataclass_fields__ if name != "path"})
+
+
+@dataclass(frozen=True)
+class RunStatus(RunSummary):
+    """`status` is that of the run's record, or else "killed" or "damaged"."""
+
+    saved_steps: int | None = None
+    """Where it would continue."""
+    idle_seconds: float | None = None
+    """Since its record was last written."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "path": str(self.path)}
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -137,6 +155,53 @@ def is_held(folder: Path) -> bool | None:
     except OSError as error:
         return False if isinstance(error, FileNotFoundError) else None
     return False
+
+
+def status(folders: Paths = "runs") -> list[RunStatus]:
+    """Every run at or below `folders`, by path. Changes nothing, and needs no TensorFlow."""
+    return [_status(folder) for folder in find_runs(folders, allow_none=True)]
+
+
+def find_runs(paths: Paths, *, allow_none: bool = False) -> list[Path]:
+    """The run folders at or below each path, once each."""
+    found: dict[Path, Path] = {}
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not (path := Path(given).expanduser()).is_dir():
+            raise BadInput(f"{path} is not a folder. Give run folders, or folders that hold them.")
+        folders = []
+        for parent, children, files in os.walk(path):
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            if "run.json" in files:
+                children.clear()
+                folders.append(found.setdefault(Path(parent).resolve(), Path(parent)))
+        if not (folders or allow_none):
+            raise BadInput(f"{path} holds no run: there is no run.json in it or below it.")
+    if not (found or allow_none):
+        raise BadInput("Give at least one run folder.")
+    return list(found.values())
+
+
+def _status(folder: Path) -> RunStatus:
+    # Before the record is read, so that a run which ends in between is not taken for killed.
+    held = is_held(folder)
+    try:
+        record, idle = read_record(folder), max(time.time() - (folder / "run.json").stat().st_mtime, 0)
+        found = RunStatus(
+            folder,
+            *(str(record["port"]), record.get("preset"), int(record["seed"]), str(record["status"])),
+            *(int(record["agent_steps"]), int(record["env_frames"]), int(record["updates"])),
+            *(float(record["train_seconds"]), record.get("saved_steps"), math.floor(idle)),
+        )
+    except (BadInput, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
+        logger.warning("Cannot read %s: %s", folder / "run.json", error)
+        return RunStatus(folder, "", None, 0, "damaged", 0, 0, 0, 0.0)
+    # A command that holds the folder may still be restoring, and have written no record yet.
+    if held:
+        return replace(found, status="running")
+    # A drive may not share its locks between machines.
+    lock_decides = held is False and record.get("machine", MACHINE) == MACHINE
+    alive = is_held(folder) if lock_decides else idle < SILENT_SECONDS
+    return replace(found, status="killed") if found.status == "running" and not alive else found
 
 
 def _lock(folder: Path, holding: contextlib.ExitStack) -> None:

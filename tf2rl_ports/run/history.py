@@ -14,12 +14,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tf2rl_ports.config.text_files import read_text
+from tf2rl_ports.config.text_files import read_sheet, read_text
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints, read_state, write_state
 from tf2rl_ports.run.files import replacing, sha256_of, sync_folder
 from tf2rl_ports.run.logs import Logs
-from tf2rl_ports.run.spreadsheets import read_sheet
 from tf2rl_ports.state import State
 
 INDEX, FOLDER = "policies.csv", "policies"

@@ -7,7 +7,6 @@ and its rows are written again.
 import collections
 import contextlib
 import csv
-import functools
 import logging
 import os
 import struct
@@ -24,10 +23,9 @@ from numpy.typing import ArrayLike
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from tf2rl_ports.config.text_files import read_text
+from tf2rl_ports.config.text_files import csv_text, read_sheet, read_text
 from tf2rl_ports.run.files import append, blocks_of, keep_edited, size_of, write_text
 from tf2rl_ports.run.folder import is_event_file
-from tf2rl_ports.run.spreadsheets import csv_text, read_sheet
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
@@ -36,7 +34,6 @@ _EVENTS = "events.out.tfevents."
 # A mirror copies a changed file whole, so event files are closed at the first checkpoint past this size.
 _EVENT_FILE_BYTES = 16 * 2**20
 _BUCKETS = 30
-_MOST_SPARE = 64
 _BUCKET_ENDS = np.linspace(0, 1, _BUCKETS + 1)[1:]
 
 
@@ -73,18 +70,12 @@ class Board:
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
-        self._spare: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
-        # Filling an event again costs half as much as building one. It is taken out, since threads share a board.
-        tags = tuple(values)
-        event, entries = spare = self._spare.pop(tags, None) or _event_with(tags)
-        event.wall_time, event.step = time.time(), step
-        for entry, value in zip(entries, values.values(), strict=True):
-            entry.simple_value = value
+        event = Event(wall_time=time.time(), step=step)
+        for tag, value in values.items():
+            event.summary.value.add(tag=tag, simple_value=value)
         self._write(_record(event))
-        if len(self._spare) < _MOST_SPARE:
-            self._spare[tags] = spare
 
     def histogram(self, tag: str, values: ArrayLike, step: int) -> None:
         """Buckets of equal width. `np.histogram` would take longer than a short episode."""
@@ -216,20 +207,10 @@ def _begin_event_file(log: Log) -> None:
     Board(log.write).event(file_version="brain.Event:2")
 
 
-def _event_with(tags: tuple[str, ...]) -> tuple[Event, list[Any]]:
-    event = Event()
-    return event, [event.summary.value.add(tag=tag) for tag in tags]
-
-
 def _record(event: Event) -> bytes:
     payload = event.SerializeToString()
-    return _opening(len(payload)) + payload + _masked_crc(payload)
-
-
-@functools.lru_cache(256)
-def _opening(size: int) -> bytes:
-    length = struct.pack("<Q", size)
-    return length + _masked_crc(length)
+    length = struct.pack("<Q", len(payload))
+    return length + _masked_crc(length) + payload + _masked_crc(payload)
 
 
 def _masked_crc(data: bytes) -> bytes:

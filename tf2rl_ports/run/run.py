@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.player import Game
+from tf2rl_ports.parallel.stopping import Stopping
 from tf2rl_ports.parallel.streams import forgiving_streams
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoints
@@ -23,7 +24,6 @@ from tf2rl_ports.run.folder import CONFIG_HEADER, MACHINE, existing_record, writ
 from tf2rl_ports.run.history import History, Kept
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.mirror import Mirror
-from tf2rl_ports.run.stopping import Stopping
 from tf2rl_ports.state import State
 
 logger = logging.getLogger(__name__)
@@ -204,9 +204,8 @@ class Run:
             steps, self._frames(steps), worker, task, game.score, game.length, f"{self.seconds:.2f}"
         )
 
-    def record_evaluation(self, task: str, *figures: float, agent_steps: int | None = None) -> None:
-        steps = self.agent_steps if agent_steps is None else agent_steps
-        self._evals.row(steps, self._frames(steps), task, *figures, f"{self.seconds:.2f}")
+    def record_evaluation(self, task: str, *figures: float, agent_steps: int) -> None:
+        self._evals.row(agent_steps, self._frames(agent_steps), task, *figures, f"{self.seconds:.2f}")
 
     def save(self, pause: Pause = contextlib.nullcontext) -> None:
         with pause(), self._stopping.watchdog_paused(), announced("Saving a checkpoint"):

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.envs.make import protocol_of
+from tf2rl_ports.envs.normalizers import RewardsToNormalize
 from tf2rl_ports.envs.player import Game, Steps
 from tf2rl_ports.envs.reading import Observed, ReadObservation
-from tf2rl_ports.envs.rewards import RewardsToNormalize
 from tf2rl_ports.envs.score import Scored, layers_of
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import RunFailure

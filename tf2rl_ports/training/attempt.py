@@ -14,12 +14,12 @@ from tf2rl_ports.compute.runtime import set_arithmetic
 from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.envs.player import replay_seconds
 from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
+from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.video import picture_of, require_video
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import named_layers
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.rl.waiting import announced
-from tf2rl_ports.run import memory
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
@@ -178,7 +178,7 @@ def _checked_plan(port: Port, job: Job) -> Plan:
     plan = port.plan(settings)
     announce_settings(job.config, plan)
     environment.warn_of_environment(job.config, port, plan.protocol)
-    memory.require(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
+    require_memory(plan.replay_bytes, "The stored transitions", f"{job.config.owner}.{plan.replay_setting}")
     require_room(port, settings, plan)
     replay_seconds()  # A bad value is refused now, and not at the first resume.
     if settings.eval_video:

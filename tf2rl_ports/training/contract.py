@@ -19,9 +19,9 @@ from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.make import check_api, protocol_of, with_reading
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.evaluation import Evaluation, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
-from tf2rl_ports.run import memory
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.registry import owners_of
@@ -163,12 +163,12 @@ def require_room(port: Port, settings: CommonSettings, plan: Plan) -> None:
             )
         # One more copy than a checkpoint holds, for the gradients.
         weight_bytes = 4 * sum(math.prod(each.shape) for each in model.weights) * (plan.weight_copies + 1)
-        memory.require(weight_bytes + plan.replay_bytes, f"The networks{stored}", to_lower)
+        require_memory(weight_bytes + plan.replay_bytes, f"The networks{stored}", to_lower)
     if plan.batch:
         rows, to_lower = plan.batch
         row_bytes = _BYTES_PER_OBSERVED_NUMBER * gym.spaces.flatdim(plan.spaces.observation)
         row_bytes += _BYTES_PER_ACTIVATION * _activations(model) if model else 0
-        memory.require(rows * row_bytes + plan.replay_bytes, f"A batch of {rows:,}{stored}", to_lower)
+        require_memory(rows * row_bytes + plan.replay_bytes, f"A batch of {rows:,}{stored}", to_lower)
 
 
 def _outline(port: Port, settings: CommonSettings, plan: Plan) -> keras.Model | None:

@@ -15,8 +15,8 @@ from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.packing import PicklableEnvFactory
 from tf2rl_ports.envs.make import make_env
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Players, Vector
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.loops.base import Loop
@@ -25,7 +25,7 @@ from tf2rl_ports.loops.off_policy import OffPolicyLoop, replay_layout
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.loops.tensor_collector import TensorCollector
 from tf2rl_ports.parallel.env_workers import PlayersInProcesses
-from tf2rl_ports.parallel.processes import core_count
+from tf2rl_ports.parallel.resources import core_count
 from tf2rl_ports.policy.policy import Policy, policy_of
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.tensor_envs.vector import TensorVector, tensor_env_in

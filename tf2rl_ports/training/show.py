@@ -15,9 +15,8 @@ from gymnasium.spaces import Box, Dict
 from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
+from tf2rl_ports.parallel.resources import available_bytes, size
 from tf2rl_ports.rl.layers import holds_images
-from tf2rl_ports.run import memory
-from tf2rl_ports.run.console import size
 from tf2rl_ports.training.contract import Plan, require_room
 from tf2rl_ports.training.presets import Preset
 from tf2rl_ports.training.registry import port_of
@@ -90,7 +89,7 @@ def _footprint(config: Config) -> list[str]:
     return [
         f"Environment: {plan.protocol['id']}. The policy has {parameters:,} parameters.",
         f"Memory: about {size(_TENSORFLOW_BYTES + weight_bytes + plan.replay_bytes)} in the main process, of which "
-        f"stored transitions take {size(plan.replay_bytes)}. Available here: {size(memory.available_bytes())}.",
+        f"stored transitions take {size(plan.replay_bytes)}. Available here: {size(available_bytes())}.",
         f"Disk: {size(_CHECKPOINTS_DURING_A_SAVE * weight_bytes)} for checkpoints, and up to "
         f"{size(plan.replay_bytes)} for a replay before compression (Atari frames shrink over tenfold).",
     ]

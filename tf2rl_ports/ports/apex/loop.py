@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from tf2rl_ports.agents.apex import ApeX
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Game
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.errors import BadInput, RunFailure, require_finite
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop
 from tf2rl_ports.policy.evaluation import Evaluation

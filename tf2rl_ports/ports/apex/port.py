@@ -18,6 +18,7 @@ import numpy as np
 from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.evaluation import Evaluation, SeveralGames, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.ports.apex.actor import act
@@ -31,7 +32,6 @@ from tf2rl_ports.ports.apex.transitions import column_types
 from tf2rl_ports.rl import layers
 from tf2rl_ports.rl.optimizers import clip_by_global_norm
 from tf2rl_ports.rl.packing import Packer
-from tf2rl_ports.run import memory
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.contract import Plan
 from tf2rl_ports.training.environment import network_spaces
@@ -131,7 +131,7 @@ class ApexPort(GymPort[ApexSettings]):
         settings = job.config.settings
         role = roles.role_of(roles.Role(job.job_name, job.task, job.learner), os.environ)
         if role is None:
-            memory.require(settings.num_actors * _ACTOR_BYTES, f"{settings.num_actors} actors", "--workers")
+            require_memory(settings.num_actors * _ACTOR_BYTES, f"{settings.num_actors} actors", "--workers")
             return train_here(job)
         address = roles.resolved(role.learner or str(roles.Address(settings.server_ip, settings.server_port)))
         self._endpoint = roles.endpoint_at(address, os.environ)

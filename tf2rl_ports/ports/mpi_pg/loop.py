@@ -11,8 +11,8 @@ import numpy as np
 
 from tf2rl_ports.agents.policy_gradient import PolicyGradient, Steps, joined
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Game, Player
-from tf2rl_ports.envs.rewards import RewardNormalizer
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.mpi_pg.mpi import ranks

@@ -8,7 +8,7 @@ import gymnasium as gym
 import keras
 
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
-from tf2rl_ports.envs.rewards import RewardNormalizer
+from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.ports.mpi_pg.loop import EpochLoop, Sampler

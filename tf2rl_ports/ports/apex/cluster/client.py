@@ -12,7 +12,8 @@ import numpy as np
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.errors import BadInput, RunFailure
-from tf2rl_ports.parallel.failures import Failure, Watchdog
+from tf2rl_ports.parallel.processes import Failure
+from tf2rl_ports.parallel.stopping import Watchdog
 from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Endpoint
 from tf2rl_ports.ports.apex.cluster.transport import MAX_REQUEST_BYTES, Client, NoAnswer, Rejected
 from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome, encode

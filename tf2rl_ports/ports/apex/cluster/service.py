@@ -12,7 +12,8 @@ import numpy as np
 
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config, differences
-from tf2rl_ports.parallel.failures import Failure, Watchdog
+from tf2rl_ports.parallel.processes import Failure
+from tf2rl_ports.parallel.stopping import Watchdog
 from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes

@@ -20,8 +20,8 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from tf2rl_ports.errors import BadInput, RunFailure, exit_code_of, import_extra
-from tf2rl_ports.parallel.failures import Failure, Watchdog, hang_failure
-from tf2rl_ports.parallel.processes import end_all, how_it_ended
+from tf2rl_ports.parallel.processes import Failure, end_all, how_it_ended
+from tf2rl_ports.parallel.stopping import Watchdog, hang_failure
 from tf2rl_ports.parallel.streams import settle_streams
 from tf2rl_ports.ports.mpi_pg import Place
 

@@ -12,7 +12,7 @@ from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.parallel.processes import end_all, spawn
-from tf2rl_ports.parallel.signals import signals_handled_by
+from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.ports.mpi_pg import given_place, players_variables
 from tf2rl_ports.ports.mpi_pg.loop import Sampler, play_for
 from tf2rl_ports.ports.mpi_pg.mpi import ranks

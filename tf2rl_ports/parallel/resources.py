@@ -1,11 +1,50 @@
-"""The memory limit and CPU quota that a container or a Slurm job puts on this process, in cgroups v1 or v2."""
+"""The cores and the memory that this process can have: the machine's, or less under cgroups v1 or v2."""
 
 import contextlib
 import math
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+from tf2rl_ports.errors import BadInput
+
+SHARE = "TF2RL_PORTS_MEMORY_BYTES"
+"""The variable by which `reproduce` gives each of its jobs a part."""
 ROOT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def core_count() -> int:
+    """The cores that this process may use, which a scheduler or a CPU quota may have made fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
+
+
+def available_bytes() -> int:
+    """The machine's free memory, or less where a container, a Slurm job, `ulimit` or `reproduce` sets a limit."""
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available, free_memory()]
+    room.append(float(os.environ.get(SHARE) or math.inf) - used.rss)
+    if sys.platform == "linux":
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+    return int(max(min(room), 0))
+
+
+def require_memory(needed: float, for_what: str, to_lower: str) -> None:
+    if needed > (available := available_bytes()):
+        raise BadInput(
+            f"{for_what} would need about {size(needed)} of memory, and {size(available)} is available. "
+            f"Lower {to_lower}{', or --jobs' if SHARE in os.environ else ''}."
+        )
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 def free_memory() -> float:
