@@ -9,7 +9,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import gin
@@ -116,7 +116,10 @@ class UsersGin:
         def needed(things: dict[str, Any]) -> dict[str, Any]:
             return {name: thing for name, thing in things.items() if name in self.for_environments}
 
-        bindings = {key: mapped(value, _without_function) for key, value in self.bindings.items()}
+        def without_function(item: Any) -> Any:
+            return replace(item, function=repr) if isinstance(item, UsersPart) else item
+
+        bindings = {key: mapped(value, without_function) for key, value in self.bindings.items()}
         return UsersGin([], needed(self.objects), needed(self.configurables), self.constants, bindings)
 
 
@@ -299,9 +302,3 @@ def _register(selector: str, function: Any) -> None:
         gin_config._REGISTRY.pop(selector)
     _displaced.append((selector, before))
     gin.external_configurable(function, name=name, module=module or None)
-
-
-def _without_function(item: Any) -> Any:
-    if isinstance(item, UsersPart):
-        return UsersPart(item.name, repr, called=item.called, scope=item.scope, selector=item.selector)
-    return item

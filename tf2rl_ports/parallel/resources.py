@@ -1,10 +1,10 @@
-"""The cores and the memory that this process can have: the machine's, or less under cgroups v1 or v2."""
+"""What the machine, a container or a Slurm job gives this process: cores, memory and fellow tasks."""
 
 import contextlib
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -14,6 +14,8 @@ from tf2rl_ports.errors import BadInput
 SHARE = "TF2RL_PORTS_MEMORY_BYTES"
 """The variable by which `reproduce` gives each of its jobs a part."""
 ROOT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_SIZES = ("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
+_SLURMS_PMI = ("PMI_RANK", "PMI_SIZE")
 
 
 def core_count() -> int:
@@ -72,7 +74,7 @@ def cpu_quota() -> float:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """This process's group and those above it, since each one's limit binds."""
+    """This process's group and those above it, in cgroups v1 or v2, since each one's limit binds."""
     for line in _words(MEMBERSHIP):
         controllers, _, group = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -84,3 +86,30 @@ def _words(path: Path) -> list[str]:
     with contextlib.suppress(OSError):
         return path.read_text().split()
     return []
+
+
+def own_variables(variables: Mapping[str, str]) -> Mapping[str, str]:
+    """Without the size of an interactive shell's step, whose other tasks do not run this command.
+
+    That tells a task that `srun` started from a command that only inherits the variables of `srun --pty bash`.
+    """
+    if (
+        "SLURM_PTY_PORT" not in variables
+        or variables.get("SLURM_PROCID", "0") != "0"
+        or _is_a_task(variables)
+    ):
+        return variables
+    # MPICH's own mpiexec, started in that shell, sets PMI's variables anew.
+    inherited = _SIZES if "MPI_LOCALNRANKS" in variables else _SIZES + _SLURMS_PMI
+    return {name: value for name, value in variables.items() if name not in inherited}
+
+
+def _is_a_task(variables: Mapping[str, str]) -> bool:
+    """`srun` and `sbatch`, typed in that shell, pass its variables on too. But their tasks have no terminal."""
+    with contextlib.suppress(psutil.Error):
+        here = psutil.Process()
+        for task in (here, *here.parents()):
+            if str(task.pid) == variables.get("SLURM_TASK_PID"):
+                in_batch_script = any(".batch]" in word for word in psutil.Process(task.ppid()).cmdline())
+                return not in_batch_script and (task == here or task.terminal() is None)
+    return False

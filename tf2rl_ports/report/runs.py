@@ -50,7 +50,11 @@ class Protocol:
         limit = environment.get("max_episode_steps")
         if environment.get("sticky_actions") is not None:
             starts = float(environment["sticky_actions"]), int(environment.get("noop_max") or 0)
-            return cls(name, _atari_cut(environment), *starts, changes=changes)
+            # The lower of the time limit and the emulator's own cap counts, unless it leaves games whole.
+            frames = environment.get("emulator", {}).get("max_num_frames_per_episode") or math.inf
+            if limit and limit < WHOLE_GAME_STEPS:
+                frames = min(frames, limit * environment["frames_per_step"])
+            return cls(name, round(frames) if frames < WHOLE_GAME_FRAMES else None, *starts, changes=changes)
         if name in ("CartPole-v0", "CartPole-v1"):  # They differ in nothing but the limit.
             name = "CartPole-v0" if limit == 200 else "CartPole-v1"
         return cls(name, None if limit is None else int(limit), goals=goals, changes=changes)
@@ -100,14 +104,6 @@ class Protocol:
 
 def without_version(name: str) -> str:
     return re.sub(r"-v\d+$", "", name)
-
-
-def _atari_cut(environment: Mapping[str, Any]) -> int | None:
-    """The lower of the time limit and the emulator's own cap, in frames, if games do not count as whole."""
-    steps = environment.get("max_episode_steps") or math.inf
-    by_steps = steps * environment["frames_per_step"] if steps < WHOLE_GAME_STEPS else math.inf
-    frames = min(by_steps, environment.get("emulator", {}).get("max_num_frames_per_episode") or math.inf)
-    return round(frames) if frames < WHOLE_GAME_FRAMES else None
 
 
 def read_games(folder: Path, trust_wrappers: bool = False) -> list["Run"]:

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from tf2rl_ports.parallel.slurm import own_variables
+from tf2rl_ports.parallel.resources import own_variables
 
 _RANK_AND_SIZE = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.parallel.slurm import own_variables
+from tf2rl_ports.parallel.resources import own_variables
 from tf2rl_ports.user_code.signatures import user_secret
 
 TOKEN_VARIABLE = "TF2RL_PORTS_TOKEN"
