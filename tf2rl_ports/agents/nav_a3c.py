@@ -25,7 +25,7 @@ class Rollout(NamedTuple):
 class NavA3C(Agent):
     """`model` maps a dict of `history`, `target` and `scene` to the policy's logits [B, 4] and values [B, 1]."""
 
-    action_rule, rows_vary = Softmax(4), True
+    rows_vary = True
 
     def __init__(
         self,
@@ -37,6 +37,7 @@ class NavA3C(Agent):
     ) -> None:
         """`options` are those of `Agent`. As in the origin, a rollout's losses are summed unless they say not."""
         super().__init__(model, optimizer, **{"reduction": "sum", **options})
+        self.action_rule = Softmax(4)
         self.entropy_beta, self.latest_value = entropy_beta, 0.0
 
     def loss(self, batch: Rollout) -> tuple[tf.Tensor, Metrics]:
