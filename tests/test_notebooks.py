@@ -107,7 +107,7 @@ def test_the_first_cell_installs_on_colab_only(tmp_path):
     print_for_pip = "get_ipython().register_magic_function(lambda line: print(line), magic_name='pip')"
     sources = [print_for_pip, filled, "sys.modules['google.colab'] = sys", filled, unset]
     notebook = new_notebook(cells=list(map(new_code_cell, sources)))
-    with pytest.raises(CellExecutionError, match="AssertionError.*Set SOURCE"):
+    with pytest.raises(CellExecutionError, match=r"AssertionError.*Set SOURCE"):
         execute(notebook, tmp_path)
     assert not notebook.cells[1].outputs
     assert notebook.cells[3].outputs[0].text == 'install -q "tf2rl_ports[video] @ git+file:///a/clone"\n'
