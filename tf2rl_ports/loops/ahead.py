@@ -32,7 +32,7 @@ _STEPS_BETWEEN_SAVE_POINTS = 512
 class _Call(NamedTuple):
     arguments: tuple[Any, ...]
     updates: int
-    result: Callable[[], tuple[list[tf.Tensor], Any]]
+    result: Callable[[], tuple[list[np.ndarray], Any]]
     """The agent's variables from before the call, and what `in_turn` gave."""
 
 
@@ -124,13 +124,12 @@ class LearningAhead:
 
     def _compute(self, arguments: tuple[Any, ...], count: int) -> tuple[Any, Any]:
         agent = self._agent
-        before = agent.execute(self._read, xla=agent.use_xla, as_tensors=True)
-        return before, agent.execute(self._learn, agent.learn, *arguments, count, xla=agent.use_xla)
+        return agent.execute(self._learn, agent.learn, *arguments, count, xla=agent.use_xla)
 
     def _undo(self) -> None:
         """Puts the variables and the replay's generator back to where the taken updates left them."""
         before, *_ = [call.result()[0] for call in self._calls]
-        self._agent.execute(self._write, list(before), xla=False)
+        self._agent.execute(self._write, before, xla=False)
         if self._taken:
             self._compute(self._calls[0].arguments, self._taken)
         generator: Any = self._loop.replay_rng.bit_generator
@@ -146,11 +145,18 @@ class LearningAhead:
                 "weights": [tf.reshape(each.value, [-1]) for each in self._agent.model.weights],
             }
 
-        return in_turn(with_weights, *arguments)
+        # Each output of a compiled call has a cost, so variables of one type are joined.
+        before = [tf.concat([tf.reshape(each, [-1]) for each in group], 0) for group in self._by_type()]
+        return before, in_turn(with_weights, *arguments)
 
-    def _read(self) -> list[tf.Tensor]:
-        return list(map(tf.identity, self._agent.holdings.variables()))
+    def _write(self, joined: list[tf.Tensor]) -> None:
+        for group, values in zip(self._by_type(), joined, strict=True):
+            parts = tf.split(values, [each.shape.num_elements() for each in group])
+            for variable, part in zip(group, parts, strict=True):
+                variable.assign(tf.reshape(part, variable.shape))
 
-    def _write(self, values: list[tf.Tensor]) -> None:
-        for variable, value in zip(self._agent.holdings.variables(), values, strict=True):
-            variable.assign(value)
+    def _by_type(self) -> list[list[tf.Variable]]:
+        groups = collections.defaultdict(list)
+        for variable in self._agent.holdings.variables():
+            groups[variable.dtype].append(variable)
+        return list(groups.values())
