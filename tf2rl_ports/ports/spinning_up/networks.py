@@ -13,7 +13,7 @@ def actor_network(settings: SpinningUpSettings, spaces: Spaces, outputs: dict[st
     if settings.actor_network:
         return layers.users_network(settings.actor_network, spaces.observation, size, [size] * len(outputs))
     observation, features = heads.encoded_input(spaces)
-    features = _hidden(settings, features, "")
+    features = layers.dense_stack(features, settings.hidden_units, "dense")
     last = [keras.layers.Dense(size, activation, name=name)(features) for name, activation in outputs.items()]
     return keras.Model(observation, last if len(last) > 1 else last[0], name="actor")
 
@@ -30,11 +30,10 @@ def twin_critics(settings: SpinningUpSettings, spaces: Spaces) -> keras.Model:
         values = [critic([observation, scaled]) for critic in own]
     else:
         both = keras.layers.Concatenate()([features, scaled])
-        values = [keras.layers.Dense(1, name=f"{q}pred")(_hidden(settings, both, q)) for q in ("q1_", "q2_")]
+        values = [
+            keras.layers.Dense(1, name=f"{q}_pred")(
+                layers.dense_stack(both, settings.hidden_units, f"{q}_dense")
+            )
+            for q in ("q1", "q2")
+        ]
     return keras.Model([observation, action], values, name="critics")
-
-
-def _hidden(settings: SpinningUpSettings, features: keras.KerasTensor, prefix: str) -> keras.KerasTensor:
-    for number, units in enumerate(settings.hidden_units, start=1):
-        features = keras.layers.Dense(units, "relu", name=f"{prefix}dense{number}")(features)
-    return features
