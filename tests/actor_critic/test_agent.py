@@ -77,6 +77,7 @@ def test_replicas_give_the_same_weights(spaces, shape, values):
     [pytest.param(IMAGES, 3, marks=pytest.mark.extended), (FLAT, 2)],
     ids=["images", "padded"],
 )
+@pytest.mark.extended
 def test_a_thread_with_an_lstm_learns_the_same_under_fast_and_plain(spaces, steps):
     values = {
         **TINY_CONVOLUTIONS,

@@ -63,6 +63,7 @@ def test_no_thread_trains_on_while_another_compiles(tmp_path):
     assert {row["worker"] for row in rows(train("a3c", tmp_path, steps=40, **values))[:3]} == {"0", "1", "2"}
 
 
+@pytest.mark.extended
 def test_paac_learns_to_pull_two_levers(tmp_path):
     values = {
         "env": "tests.odd_envs:TwoLevers-v0",
@@ -151,6 +152,7 @@ def test_lambda_mixes_values_into_the_returns(mix, returns):
     assert rollout.returns.tolist() == returns
 
 
+@pytest.mark.extended
 def test_sixteen_threads_count_every_step_share_their_code_and_keep_the_origins_files(tmp_path, monkeypatch):
     traced, build = [], Compiled.__init__
     monkeypatch.setattr(Compiled, "__init__", lambda *given, **more: traced.append(build(*given, **more)))

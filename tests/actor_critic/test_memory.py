@@ -20,6 +20,7 @@ REMEMBER = {"env": "tests.odd_envs:Remember-v0", "lstm_units": 4, "t_max": 3}
 @pytest.mark.parametrize(
     ("port", "threads"), [pytest.param("a3c", 1, marks=pytest.mark.extended), ("paac", 2)]
 )
+@pytest.mark.extended
 def test_the_state_is_carried_cleared_and_saved(port, threads, tmp_path, monkeypatch):
     """Episodes have 5 steps and rollouts 3, so rollouts begin and end both within episodes and between them."""
     acted, learnt, memories, step, update = [], [], [], Collector._step, ActorCritic.update
@@ -59,6 +60,7 @@ def test_gradients_go_back_through_the_rollout_as_far_as_the_episodes_start(firs
     assert tape.gradient(last_loss, observations).numpy().any(axis=1).tolist() == reached
 
 
+@pytest.mark.extended
 def test_a_policy_remembers_until_reset_and_its_export_takes_the_state(tmp_path):
     run = train("paac", tmp_path / "run", steps=6, **{**REMEMBER, "env": "Pendulum-v1"})
     policy, exported = (

@@ -23,6 +23,7 @@ def test_an_example_uses_only_public_names(path):
     modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     assert {module for module in modules if module.startswith("tf2rl_ports")} <= PUBLIC
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    attributes.discard("_replace")  # A named tuple's own.
     assert not {name for name in attributes if name.startswith("_") and not name.endswith("__")}
 
 

@@ -75,6 +75,7 @@ def test_replicas_and_execution_do_not_change_the_update(preset, spaces, others)
 @pytest.mark.parametrize(
     "preset", [pytest.param("apex/breakout", marks=pytest.mark.extended), "apex/breakout_corrected"]
 )
+@pytest.mark.extended
 def test_distinct_patches_equal_plain_layers_on_real_screens(preset, monkeypatch):
     with contextlib.closing(actors_env(settings_of(preset), 0, 4)) as env:
         env.reset(seed=0)

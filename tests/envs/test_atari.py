@@ -83,6 +83,7 @@ def test_the_pipeline_matches_ale_pys_own_environment():
 
 
 @pytest.mark.parametrize("sticky", [0.0, 0.25])
+@pytest.mark.extended
 def test_a_game_resumes_exactly_from_fifty_points(sticky):
     unbroken, resumed = (Player(deepmind_atari("Breakout", sticky_actions=sticky), seed) for seed in (1, 2))
     rng, games = np.random.default_rng(0), []

@@ -109,6 +109,7 @@ class Switches(odd_envs.Cue):
     [("tests.odd_envs:TwoLevers-v0", [1, 2]), (registered(Switches), [[1, 1]])],
     ids=["levers", "switches"],
 )
+@pytest.mark.extended
 def test_actions_of_several_parts_are_learnt_and_exported(env, best, tmp_path):
     sizes = {"episodes_per_epoch": 8, "epochs": 50, "hidden_units": 16, "chunk_size": 80}
     run = train(

@@ -46,6 +46,7 @@ def test_ppo_continues_bit_for_bit(values, tmp_path):
 
 
 @pytest.mark.parametrize("port", ["ppo", "sac", "td3"])
+@pytest.mark.extended
 def test_a_burst_of_updates_equals_one_at_a_time(port, tmp_path):
     fast, plain = (train(port, tmp_path / each, 40, execution=each) for each in ("fast", "plain"))
     assert record(fast)["updates"] == record(plain)["updates"] > 10

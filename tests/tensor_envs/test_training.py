@@ -83,6 +83,7 @@ def test_the_two_collectors_give_the_same_rollout_from_the_same_noise(env, optio
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.extended
 def test_a_signal_is_answered_after_one_rollout_and_the_run_continues_bit_for_bit(tmp_path):
     @dataclasses.dataclass
     class Interrupt(tf2rl_ports.Callback):
