@@ -123,7 +123,7 @@ CASES = {
     ),
     "paac-tensor": Case(
         "paac/cartpole, compiled CartPole",
-        _train("paac/cartpole", "--env=Tensor/CartPole-v1", "--steps=1000000000", eval_episodes=0),
+        _train("paac/cartpole", "--env=Tensor/CartPole-v1", T_max=10**9, eval_episodes=0),
         10_000,
     ),
     "dqn/pong": Case("dqn/pong", _train("dqn/pong", **_GREEDY), 200),
