@@ -265,7 +265,7 @@ class Agent(metaclass=_NotesHoldings):
     def synchronize(self) -> None:
         """Gives this thread a copy of the shared weights."""
         self.holdings.follow_shared()
-        self.private_weights = self.execute(self.holdings.read_model, xla=False, as_tensors=True)
+        self.private_weights = self.execute(self._read_model, xla=False, as_tensors=True)
 
     @contextlib.contextmanager
     def own_weights(self) -> Iterator[None]:
@@ -327,6 +327,10 @@ class Agent(metaclass=_NotesHoldings):
         with self.own_weights():
             outputs = self.policy_outputs(tf.nest.map_structure(lambda part: part[None], observation))
         return tf.nest.map_structure(lambda output: output[0], outputs)
+
+    def _read_model(self) -> list[tf.Tensor]:
+        """TensorFlow copies on write, so these keep their values when the variables change."""
+        return [tf.identity(variable.value) for variable in self.model.variables]
 
     def _sync_target(self) -> None:
         with self.own_weights():

@@ -103,10 +103,6 @@ class Holdings:
         finally:
             attributes.update(held)
 
-    def read_model(self) -> list[tf.Tensor]:
-        """TensorFlow copies on write, so these keep their values when the variables change."""
-        return [tf.identity(variable.value) for variable in self._agent.model.variables]
-
     def freeze(self, patterns: Sequence[str]) -> None:
         """Call before the first update. As anywhere in Keras, a frozen batch normalisation keeps its statistics."""
         layers = named_layers(self.trained_networks())
