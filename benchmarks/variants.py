@@ -53,10 +53,7 @@ VARIANTS: dict[str, Callable[[], object]] = {
     "no_tensor_collector": _without_tensor_collector,
     "no_distinct_patches": _replace("agents.base.through_patches", nullcontext),
     "no_direct_calls": _replace("compute.compiled._direct_call_works", lambda: False),
-    "no_embedding_reuse": _replace("ports.navigation.factored.Factored.outputs", None),
-    "no_factored_gradients": _replace(
-        "ports.navigation.factored.Factored.update", lambda part, batch: part._agent.update(batch)
-    ),
+    "no_factors": _replace("ports.navigation.port.Factored", lambda agent: agent),
     "no_kept_memory": lambda: None,
     "subclass": _with_a_subclass,
 }
