@@ -65,7 +65,7 @@ def test_a_normalised_run_resumes_exactly(port, env, tmp_path):
     for part in ("policy", "state"):
         assert_same_state(saved(tmp_path / "unbroken", part), saved(tmp_path / "resumed", part))
     assert statistics(tf2rl_ports.load(tmp_path / "resumed").model)["running_count"] > 0
-    assert saved(tmp_path / "resumed", "state")["reward_normalizer"]["moments"][0] >= 60
+    assert saved(tmp_path / "resumed", "state")["loop"]["reward_normalizer"]["moments"][0] >= 60
 
 
 def cleanrl_style():

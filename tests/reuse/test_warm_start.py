@@ -13,7 +13,7 @@ from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.training.saved import find_policy
 
 FIRST_LAYER = {
-    **dict.fromkeys(("dqn", "ddpg", "apex"), "dense1"),
+    **dict.fromkeys(("dqn", "ddpg", "apex", "ppo", "sac", "td3"), "dense1"),
     **dict.fromkeys(("a3c", "paac"), "actor1"),
     **dict.fromkeys(("nav_a3c", "nav_dqn"), "siamese"),
     "mpi_pg": "trunk",

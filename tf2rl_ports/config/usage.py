@@ -15,8 +15,6 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-import gymnasium as gym
-
 from tf2rl_ports import user_code
 from tf2rl_ports.config import users_gin
 from tf2rl_ports.config.parts import Part, leaves, values_of
@@ -135,6 +133,8 @@ def _last_word(name: str) -> str:
 
 def _environment_code(name: str) -> Iterator[Any]:
     """What builds the environment, if that is already imported: a saved policy loads without it."""
+    import gymnasium as gym  # Reports read configurations, and need none of it.
+
     module, _, env_id = name.rpartition(":")
     spec = gym.registry.get(env_id) if not module or module in sys.modules else None
     maker = name if user_code.is_given(name) or not spec else spec.entry_point
