@@ -92,6 +92,7 @@ def preempt(nodes: str) -> None:
 def release(job: str) -> None:
     """Slurm holds a requeued job back for two minutes."""
     wait_until("it is queued again", lambda: set(slurm(f"squeue -h -j {job} -o %T").split()) == {"PENDING"})
+    time.sleep(3)  # A job that starts in the second in which it was stopped has its credential revoked.
     slurm(f"scontrol update JobId={job} StartTime=now")
 
 
