@@ -16,7 +16,7 @@ from tf2rl_ports.loops.collector import ReturnRule
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
 from tf2rl_ports.loops.step_normalizer import StepNormalizer
 from tf2rl_ports.ports.ppo.settings import PPOSettings
-from tf2rl_ports.rl import heads, layers, weights
+from tf2rl_ports.rl import heads, layers
 from tf2rl_ports.rl.optimizers import Adam, clip_by_global_norm
 from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.run.run import Run
@@ -70,12 +70,9 @@ class PPOPort(OnPolicyPort[PPOSettings]):
     def create_agent(
         self, settings: PPOSettings, spaces: Spaces, model: keras.Model, make: Callable[..., PPO]
     ) -> PPO:
-        part = settings.optimizer
         return make(
             model,
-            build_optimizer(part, model)
-            if part
-            else Adam(weights.trainable(model), epsilon=settings.epsilon),
+            build_optimizer(settings.optimizer or functools.partial(Adam, epsilon=settings.epsilon), model),
             learning_rate=settings.learning_rate,
             clip=functools.partial(clip_by_global_norm, limit=settings.max_grad_norm),
             clip_range=settings.clip_range,
