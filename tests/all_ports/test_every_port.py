@@ -155,6 +155,25 @@ def test_a_subclasss_loss_is_the_one_descended_and_a_nan_spares_the_checkpoint(p
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("worker")]
 
 
+@pytest.mark.parametrize("method", ["outputs", "policy_outputs"])
+@each_of(["dqn", "paac", "ppo", "mpi_pg"], extended={"dqn", "paac", "ppo"})
+def test_training_plays_by_a_subclasss_outputs(port, method, tmp_path):
+    def pushes_right(self, observation):
+        return getattr(AGENTS[port], method)(self, observation) + np.float32([-1e6, 1e6])
+
+    agent = type("PushesRight", (AGENTS[port],), {method: pushes_right})
+    run = train(port, tmp_path, values={"execution": "fast"}, agent=agent)
+    assert (
+        max(int(row["length"]) for row in rows(run)) <= 11
+    )  # Any push to the left would keep the pole up longer.
+
+
+@pytest.mark.parametrize("name", ["tau", "action_rule", "error_loss"])
+def test_a_class_attribute_that_init_would_hide_is_refused(name):
+    with pytest.raises(tf2rl_ports.BadInput, match=f"Mine.{name} would have no effect"):
+        tf2rl_ports.make_agent("dqn", agent=type("Mine", (agents.DQN,), {name: 0.5}))
+
+
 @each_of(PRESETS)
 def test_a_warm_start_takes_every_network_that_learns_and_targets_follow(port, unbroken, tmp_path):
     class Compare(tf2rl_ports.Callback):

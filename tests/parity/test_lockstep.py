@@ -65,9 +65,7 @@ def lockstep_port(port_type, loop_type, start, explore_rng, replay_rng, played):
     class InLockstep(port_type):
         def make_loop(self, settings, plan, agent):
             start(agent)
-            loop = Noting(settings, agent, self.make_env(settings))
-            loop.explore_rng, loop.replay_rng = explore_rng or loop.explore_rng, replay_rng
-            return loop
+            return Noting(settings, agent, self.make_env(settings), explore_rng, replay_rng)
 
     return InLockstep
 

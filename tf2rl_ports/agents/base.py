@@ -22,7 +22,7 @@ from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import ActionRule, Deterministic, Policy
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.distributions import distribution_for
-from tf2rl_ports.rl.losses import penalty_of
+from tf2rl_ports.rl.losses import by_row, penalty_of, require_one_for_each_row, stacked_means
 from tf2rl_ports.rl.optimizers import KerasOptimizer, Optimizer, as_optimizer
 from tf2rl_ports.rl.seeds import stream
 from tf2rl_ports.rl.transitions import AgentActions
@@ -41,6 +41,7 @@ class _NotesHoldings(ABCMeta):
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         agent = super().__call__(*arguments, **options)
+        _refuse_hidden_attributes(agent)
         agent.holdings = Holdings(agent)
         return agent
 
@@ -205,7 +206,7 @@ class Agent(metaclass=_NotesHoldings):
                 losses, metrics = importance * losses, {"td_error": tf.abs(losses), **metrics}
             losses = (losses / rows if self.reduction == "mean" else losses) + penalty / rows
             return scale * losses, {
-                **{name: _by_row(each, losses) for name, each in metrics.items()},
+                **{name: by_row(each, losses) for name, each in metrics.items()},
                 "loss": losses,
             }
 
@@ -300,6 +301,11 @@ class Agent(metaclass=_NotesHoldings):
         """Whether any of these methods is a user's own."""
         return any(_is_users(type(self), name) for name in methods)
 
+    @property
+    def acts_in_python(self) -> bool:
+        """Whether a subclass has its own way from an observation to the action, which a loop must then call."""
+        return self.overrides("act", "choose", "explore", "outputs")
+
     def prepared(self, batch: Any) -> Any:
         """`prepare`, for a batch as `update` takes it."""
         actions = getattr(batch, "action", None)
@@ -337,27 +343,18 @@ class Agent(metaclass=_NotesHoldings):
             self.devices.fused(self.move_targets)()
 
 
-def stacked_means(metrics: Metrics) -> tuple[tuple[str, ...], tf.Tensor]:
-    """The names, and the means as one vector, since each output of a compiled call has a cost."""
-    if "loss" not in (metrics or {}):
-        raise BadInput(
-            'An agent\'s `learn` must return the metrics that `minimize` gives, with their "loss".'
-        )
-    names = tuple(name for name, value in metrics.items() if not tf.nest.is_nested(value))
-    return names, tf.stack([tf.reduce_mean(tf.cast(metrics[name], tf.float32)) for name in names])
-
-
-def require_one_for_each_row(losses: tf.Tensor, rows: tf.Tensor) -> None:
-    if not losses.shape.is_compatible_with(rows.shape[:1]):
-        raise ValueError(f"A loss must be one number for each row, not of shape {losses.shape}.")
-
-
 @functools.cache
 def _is_users(kind: type, method: str) -> bool:
     return not getattr(kind, method, Agent.act).__module__.startswith("tf2rl_ports.")
 
 
-def _by_row(metric: Any, rows: tf.Tensor) -> tf.Tensor:
-    """A single number is repeated for each row, so that the replicas' rows can be joined."""
-    metric = tf.convert_to_tensor(metric)
-    return metric if metric.shape.rank else tf.broadcast_to(metric, tf.shape(rows))
+def _refuse_hidden_attributes(agent: Agent) -> None:
+    """What a stock `__init__` assigns would hide a subclass's attribute or method of that name."""
+    stock: list[Any] = [kind for kind in type(agent).__mro__ if kind.__module__.startswith("tf2rl_ports.")]
+    assigned = {name for kind in stock for name in kind.__init__.__code__.co_names} & vars(agent).keys()
+    for kind in set(type(agent).__mro__).difference(stock):
+        for name in assigned & vars(kind).keys():
+            if vars(agent)[name] is not getattr(type(agent), name):
+                raise BadInput(
+                    f"{kind.__name__}.{name} would have no effect. Assign it at the end of __init__."
+                )

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.agents.base import Metrics, require_one_for_each_row
+from tf2rl_ports.agents.base import Metrics
 from tf2rl_ports.agents.on_policy import OnPolicyAgent
 from tf2rl_ports.compute.precision import computing_in
 from tf2rl_ports.errors import require_finite
@@ -139,7 +139,7 @@ class PolicyGradient(OnPolicyAgent):
             rows = tf.cast(tf.shape(columns[0])[0], tf.float32)
             with tf.GradientTape(persistent=True) as tape, computing_in(self.precision, networks):
                 policy_losses, metrics = self.loss(tf.nest.pack_sequence_as(chunk, columns))
-                require_one_for_each_row(policy_losses, columns[0])
+                losses.require_one_for_each_row(policy_losses, columns[0])
                 sums = {
                     name: rows * tf.reduce_mean(tf.cast(value, tf.float32))
                     for name, value in {**metrics, "loss": policy_losses}.items()

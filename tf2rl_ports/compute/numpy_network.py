@@ -46,6 +46,12 @@ class NumpyNetwork:
         self.read_weights()
 
     @classmethod
+    def for_agent(cls, agent: Any) -> "NumpyNetwork | None":
+        """None unless the agent acts on its model's outputs as they are."""
+        is_stock = not agent.overrides("policy_outputs", "one_step", "forward")
+        return cls.of(agent.model) if is_stock and agent.devices.execution == "fast" else None
+
+    @classmethod
     def of(cls, model: keras.Model) -> "NumpyNetwork | None":
         """None unless the model has only layers that are known here, and they give the same outputs.
 

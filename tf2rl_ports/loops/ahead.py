@@ -58,13 +58,14 @@ class LearningAhead:
             is_small = is_small and not agent.use_xla
         else:
             is_small = size <= _MOST_DENSE_PARAMETERS and batch.observation.size <= _MOST_BATCH_VALUES
-        acts_in_python = agent.overrides("act", "choose", "explore", "outputs", "policy_outputs", "reset")
+        # A user's Python would see variables that have run ahead.
+        acts_in_python = agent.acts_in_python or agent.overrides("reset")
         if not is_small or acts_in_python or agent.details or type(loop.replay) is not Replay:
             return None
         # A draw in `prepare` could not be taken back.
         if not can_burst(agent, batch) or trial_prepare(agent, batch)[1]:
             return None
-        network = NumpyNetwork.of(agent.model)
+        network = NumpyNetwork.for_agent(agent)
         per_call, calls = (1, 4) if convolutions else (32, 1)
         return cls(loop, network, per_call, calls) if network else None
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.agents.base import Agent, Learn, stacked_means
+from tf2rl_ports.agents.base import Agent, Learn
+from tf2rl_ports.rl.losses import stacked_means
 
 _CHANGED_BY_LOOPS = ("updates", "agent_steps", "learning_rate", "latest", "last_noise")
 

@@ -137,7 +137,7 @@ class Collector:
         """Returns where an episode ended."""
         agent, rule, observations = self.agent, self.rule, self._observations
         parameters, values, memory = agent.forward(observations, self.memory)
-        if agent.overrides("act", "choose", "explore"):
+        if agent.acts_in_python:
             actions = np.array(
                 [self._own_action(*pair) for pair in zip(observations, self.memory, strict=True)]
             )

@@ -58,14 +58,15 @@ class OffPolicyLoop(Loop, Generic[S]):
     waits_for_episodes = True
     """Whether evaluations, and the end of the run, wait for the episode's end."""
 
-    def __init__(self, settings: S, agent: Agent, env: gym.Env) -> None:
+    def __init__(
+        self, settings: S, agent: Agent, env: gym.Env, explore_rng: Any = None, replay_rng: Any = None
+    ) -> None:
         episodes = settings.periodic_eval_episodes, settings.num_eval_episodes
-        super().__init__(
-            agent, EvaluationSchedule(settings.eval_interval, *episodes, self.waits_for_episodes)
-        )
+        schedule = EvaluationSchedule(settings.eval_interval, *episodes, self.waits_for_episodes)
+        super().__init__(agent, schedule)
         self.settings = settings
-        self.explore_rng = stream(settings.seed, "explore")
-        self.replay_rng = stream(settings.seed, "replay")
+        self.explore_rng = explore_rng or stream(settings.seed, "explore")
+        self.replay_rng = replay_rng or stream(settings.seed, "replay")
         self.player = Player(env, derived_seed(settings.seed, "environment"))
         self.replay = settings.replay(
             settings.memory_size, replay_layout(env), settings.gamma, settings.n_step

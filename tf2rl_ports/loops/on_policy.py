@@ -29,17 +29,15 @@ class OnPolicyLoop(Loop, Generic[S]):
     agent: OnPolicyAgent
     saved: ClassVar[tuple[str, ...]] = ("reward_normalizer", "minibatch_rng")
 
-    def __init__(self, settings: S, collector: Collector) -> None:
+    def __init__(self, settings: S, collector: Collector, minibatch_rng: Any = None) -> None:
         agent, episodes = collector.agent, settings.eval_episodes
         super().__init__(agent, EvaluationSchedule(settings.eval_interval, episodes, episodes))
         self.settings, self.collector, self.reward_normalizer = settings, collector, collector.rule.normalizer
-        self.minibatch_rng = stream(settings.seed, "minibatches")
+        self.minibatch_rng = minibatch_rng or stream(settings.seed, "minibatches")
         is_small = agent.model.count_params() * settings.num_envs <= _MOST_NUMPY_MULTIPLICATIONS
         has_value = len(getattr(agent.model, "outputs", ())) == 2
-        is_stock = has_value and not agent.overrides("one_step", "forward", "policy_outputs")
-        suits = is_small and is_stock and settings.execution == "fast" and agent.use_xla
-        suits = suits and type(collector) is Collector and not agent.devices.on_gpu
-        self._numpy_network = NumpyNetwork.of(agent.model) if suits else None
+        suits = is_small and has_value and agent.use_xla and type(collector) is Collector
+        self._numpy_network = NumpyNetwork.for_agent(agent) if suits and not agent.devices.on_gpu else None
         self._bursts: bool | None = None
 
     def advance(self, run: Run) -> None:

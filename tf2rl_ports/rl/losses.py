@@ -1,10 +1,13 @@
-"""Per-example losses and targets. The caller reduces them, so that sum versus mean is visible there."""
+"""Per-example losses, targets and metrics. The caller reduces them, so that sum versus mean is visible there."""
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
+
+from tf2rl_ports.errors import BadInput
 
 
 def huber(error: tf.Tensor) -> tf.Tensor:
@@ -65,3 +68,24 @@ def _sums_activity() -> bool:
         layer = keras.layers.ActivityRegularization(l1=1.0, dtype="float32")
         layer(tf.ones([2, 1]))
         return float(layer.losses[0]) == 2
+
+
+def stacked_means(metrics: dict[str, tf.Tensor]) -> tuple[tuple[str, ...], tf.Tensor]:
+    """The names, and the means as one vector, since each output of a compiled call has a cost."""
+    if "loss" not in (metrics or {}):
+        raise BadInput(
+            'An agent\'s `learn` must return the metrics that `minimize` gives, with their "loss".'
+        )
+    names = tuple(name for name, value in metrics.items() if not tf.nest.is_nested(value))
+    return names, tf.stack([tf.reduce_mean(tf.cast(metrics[name], tf.float32)) for name in names])
+
+
+def require_one_for_each_row(losses: tf.Tensor, rows: tf.Tensor) -> None:
+    if not losses.shape.is_compatible_with(rows.shape[:1]):
+        raise ValueError(f"A loss must be one number for each row, not of shape {losses.shape}.")
+
+
+def by_row(metric: Any, rows: tf.Tensor) -> tf.Tensor:
+    """A single number is repeated for each row, so that the replicas' rows can be joined."""
+    metric = tf.convert_to_tensor(metric)
+    return metric if metric.shape.rank else tf.broadcast_to(metric, tf.shape(rows))

@@ -166,16 +166,12 @@ class OnPolicyPort(GymPort[S]):
                 f"{self.owner}.{self.rollout_settings[1]} a multiple of {parts}."
             )
         rule, rng = self.return_rule(settings, plan.protocol), stream(settings.seed, "explore")
-        environments, kind = self.environments(settings, plan, agent), Collector
-        may_compile = settings.execution == "fast" and len(agent.devices) == 1
-        if may_compile and isinstance(environments, TensorVector):
-            if agent.overrides("act", "choose", "explore", "forward", "reset"):
-                logger.info(
-                    "%s acts in Python, so it steps this environment one call at a time.",
-                    type(agent).__name__,
-                )
-            else:
-                kind = TensorCollector
+        environments = self.environments(settings, plan, agent)
+        compiles = isinstance(environments, TensorVector) and settings.execution == "fast"
+        if compiles and (agent.acts_in_python or agent.overrides("forward", "reset")):
+            name, compiles = type(agent).__name__, False
+            logger.info("%s acts in Python, so it steps this environment one call at a time.", name)
+        kind = TensorCollector if compiles and len(agent.devices) == 1 else Collector
         return self.loop_type(settings, kind(agent, environments, settings.rollout_steps, rule, rng))
 
     def return_rule(self, settings: S, protocol: Mapping[str, Any]) -> ReturnRule:

@@ -43,8 +43,7 @@ class Actor:
         self._steps, self._weights_period = 0, settings.weights_period or settings.trajectory
         numbered = enumerate(envs, start=index * len(envs))
         self.envs = [ActorEnv(settings, number, env, learner.welcome) for number, env in numbered]
-        suits = settings.execution == "fast" and agent.use_xla and not agent.overrides("policy_outputs")
-        agent.numpy_network = self._numpy_network = NumpyNetwork.of(agent.model) if suits else None
+        agent.numpy_network = self._numpy_network = NumpyNetwork.for_agent(agent) if agent.use_xla else None
         agent.reset()
         self._refresh_q_values(self.envs)
 
@@ -67,14 +66,14 @@ class Actor:
                 self._learner.push(delivery)
 
     def choose(self, env: "ActorEnv") -> int:
-        if not self.agent.overrides("act", "choose", "explore"):
+        if not self.agent.acts_in_python:
             return epsilon_greedy(env.q, env.epsilon, env.rng)
         self.agent.epsilon, self.agent.previous_action = env.epsilon, env.previous_action
         return int(own_action(self.agent, env.player.observation, env.rng))
 
     def _refresh_q_values(self, envs: Sequence["ActorEnv"]) -> None:
         agent = self.agent
-        if len(envs) == 1 or agent.numpy_network or agent.overrides("outputs"):
+        if len(envs) == 1 or agent.numpy_network or agent.acts_in_python:
             for env in envs:
                 agent.previous_action = env.previous_action
                 env.q = agent.outputs(env.player.observation)

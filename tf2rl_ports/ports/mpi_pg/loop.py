@@ -48,9 +48,8 @@ class Sampler:
     ) -> None:
         self._settings, self._rank, self._make_env, self.agent = settings, rank, make_env, agent
         self._players: dict[int, Player] = {}
-        is_stock = settings.execution == "fast" and not agent.overrides("one_step", "forward")
-        suits = is_stock and agent.use_xla and not agent.devices.on_gpu
-        self._numpy_network = NumpyNetwork.of(agent.model) if suits else None
+        suits = agent.use_xla and not agent.devices.on_gpu
+        self._numpy_network = NumpyNetwork.for_agent(agent) if suits else None
 
     def open(self, starts: Mapping[str, State], each_env: Callable[[], None]) -> None:
         """Builds the environments. `starts` has the `next_start` of those that have played before."""
@@ -68,7 +67,7 @@ class Sampler:
             self._numpy_network.read_weights()
         agent.numpy_network = self._numpy_network
         rng, own_rngs = stream(seed, "actions", epoch), None
-        if agent.overrides("act", "choose", "explore"):
+        if agent.acts_in_python:
             own_rngs = {index: stream(seed, "actions", epoch, index) for index in players}
         # Every rank draws for all environments, so that the draws do not depend on how many ranks there are.
         logits = np.zeros((self._settings.episodes_per_epoch, agent.distribution.width))
