@@ -11,7 +11,7 @@ from tf2rl_ports.training.registry import get_port
 
 
 @pytest.mark.parametrize(("game", "stretch"), [("Qbert", True), ("BeamRider", True), ("Pong", False)])
-def test_palette_frames_equal_the_per_pixel_arithmetic(game, stretch):
+def test_the_origins_pipeline_shows_the_frames_of_the_parity_vectors(game, stretch):
     env = origin_atari(game, (84, 60), 2, contrast_stretch=stretch)
     env.reset(seed=0)
     for action in np.random.default_rng(0).integers(env.action_space.n, size=120):

@@ -20,7 +20,7 @@ class Atari(gym.Env):
     max_pool: show the per-pixel maximum of a step's last two frames, and not only the last.
     noop_max: start each game with 1 to this many single frames of action 0.
     max_frames: cut a game off after this many frames; 0 for never.
-    screen: RGB, the emulator's own grey, or each pixel's number in the console's palette.
+    screen: RGB, or the emulator's own grey.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -34,7 +34,7 @@ class Atari(gym.Env):
         max_frames: int,
         max_pool: bool = False,
         noop_max: int = 0,
-        screen: Literal["rgb", "grey", "palette"] = "rgb",
+        screen: Literal["rgb", "grey"] = "rgb",
     ) -> None:
         self.game, self.render_mode = game, "rgb_array"
         self._frameskip, self._max_pool, self._noop_max = frameskip, max_pool, noop_max
@@ -52,8 +52,7 @@ class Atari(gym.Env):
         self._load(emulator_seed=0)
         self._actions = self.ale.getMinimalActionSet()
         self.action_space = gym.spaces.Discrete(len(self._actions))
-        readers = {"rgb": "getScreenRGB", "grey": "getScreenGrayscale", "palette": "getScreen"}
-        self._read_screen = getattr(self.ale, readers[screen])
+        self._read_screen: Any = self.ale.getScreenRGB if screen == "rgb" else self.ale.getScreenGrayscale
         shape = self._read_screen().shape
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self._last_two = np.zeros((2, *shape), np.uint8)

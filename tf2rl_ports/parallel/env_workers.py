@@ -3,12 +3,10 @@
 import contextlib
 import itertools
 import pickle
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -31,7 +29,6 @@ class PlayersInProcesses:
     """A `Vector` whose environments are shared out among processes, with the same results as `Players`.
 
     A worker that fails, dies or gives no answer for `stall_seconds` raises its error here.
-    Observations come through shared memory, since a pipe would wake each side several times for one step's frames.
     """
 
     def __init__(
@@ -43,9 +40,7 @@ class PlayersInProcesses:
         try:
             for bounds in itertools.pairwise(len(seeds) * index // count for index in range(count + 1)):
                 self._workers.append(_Worker(slice(*bounds)))
-            firsts = self._ask_all("start", lambda share: (recipe, seeds[share]), _START_SECONDS)
-            for worker, first in zip(self._workers, firsts, strict=True):
-                worker.observations = _mapped(worker.file, first)
+            self._ask_all("start", lambda share: (recipe, seeds[share]), _START_SECONDS)
         except BaseException:
             self.close()
             raise
@@ -56,15 +51,9 @@ class PlayersInProcesses:
     def step(self, actions: np.ndarray, on_progress: Callable[[], object] = lambda: None) -> Steps:
         answers = self._ask_all("step", lambda share: (actions[share],))
         on_progress()
-        rewards, ended, cut_short, games = zip(*answers, strict=True)
-        observations = [worker.observations for worker in self._workers]
-        return Steps(
-            np.concatenate(observations),
-            np.concatenate(rewards),
-            np.concatenate(ended),
-            self._by_environment(cut_short),
-            self._by_environment(games),
-        )
+        *arrays, cut_short, games = zip(*answers, strict=True)
+        observations, rewards, ended = map(np.concatenate, arrays)
+        return Steps(observations, rewards, ended, *map(self._by_environment, (cut_short, games)))
 
     def state(self) -> list[State]:
         return [state for states in self._ask_all("state") for state in states]
@@ -76,7 +65,6 @@ class PlayersInProcesses:
     def close(self) -> None:
         for worker in self._workers:
             worker.connection.close()
-            worker.file.close()
         processes.end_all([worker.process for worker in self._workers], _CLOSE_SECONDS)
 
     def _ask_all(
@@ -94,21 +82,10 @@ class PlayersInProcesses:
 
 
 class _Worker:
-    observations: np.ndarray
-
     def __init__(self, share: slice) -> None:
         self.share = share
         self._name = f"the process of environments {share.start} to {share.stop - 1}"
-        self.connection, workers_end = Pipe()
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the worker.
-        with workers_end:
-            self.process = processes.spawn(
-                "tf2rl_ports.parallel.env_workers",
-                [str(workers_end.fileno()), str(self.file.fileno())],
-                env={"OMP_NUM_THREADS": "1"},
-                pass_fds=[workers_end.fileno(), self.file.fileno()],
-                stdin=subprocess.DEVNULL,
-            )
+        self.process, self.connection = processes.spawn_with_pipe(__name__, [], {"OMP_NUM_THREADS": "1"})
 
     def answer(self, seconds: float) -> Any:
         watchdog = Watchdog()
@@ -126,11 +103,7 @@ class _Worker:
         raise RunFailure(f"{self._name.capitalize()} {processes.how_it_ended(self.process.returncode)}.")
 
 
-def _mapped(file: IO[bytes], like: np.ndarray) -> np.ndarray:
-    return np.asarray(np.memmap(file, like.dtype, "r+", shape=like.shape))
-
-
-def _serve(connection: Connection, file: IO[bytes]) -> None:
+def _serve(connection: Connection) -> None:
     """Answers calls of the methods of `Players` until the parent hangs up."""
     players = None
     with contextlib.suppress(EOFError, OSError):
@@ -138,15 +111,9 @@ def _serve(connection: Connection, file: IO[bytes]) -> None:
             method, arguments = connection.recv()
             try:
                 if method == "start":
-                    players = Players(pickle.loads(arguments[0]), arguments[1])
-                    answer: Any = players.observations()
-                    answer.tofile(file)
-                    shared = _mapped(file, answer)
+                    players, answer = Players(pickle.loads(arguments[0]), arguments[1]), None
                 else:
                     answer = getattr(players, method)(*arguments)
-                if isinstance(answer, Steps):
-                    shared[:] = answer.observations
-                    answer = answer[1:]
             except Exception as error:
                 answer = Failure.of(error)
             connection.send(answer)
@@ -156,5 +123,4 @@ def _serve(connection: Connection, file: IO[bytes]) -> None:
 
 if __name__ == "__main__":
     processes.follow_parent()
-    with open(int(sys.argv[2]), "r+b") as shared_file:
-        _serve(Connection(int(sys.argv[1])), shared_file)
+    _serve(Connection(int(sys.argv[1])))

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,6 +57,16 @@ def spawn(
     # -P keeps the working directory off the front of the path.
     command = [sys.executable, "-P", "-m", module, *arguments]
     return subprocess.Popen(command, env=child_environment(env), start_new_session=True, **options)
+
+
+def spawn_with_pipe(
+    module: str, arguments: Sequence[str], env: Mapping[str, str]
+) -> tuple[subprocess.Popen[bytes], Connection]:
+    """The child's last argument is the descriptor of its own end."""
+    ours, theirs = Pipe()
+    with theirs:
+        end = theirs.fileno()
+        return spawn(module, [*arguments, str(end)], env, pass_fds=[end], stdin=subprocess.DEVNULL), ours
 
 
 def follow_parent(*, ignore_signals: bool = True, grace_seconds: float = 0.0) -> None:

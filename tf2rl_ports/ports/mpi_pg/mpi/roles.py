@@ -4,14 +4,12 @@ import contextlib
 import dataclasses
 import logging
 import signal
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Pipe
 
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.parallel.processes import end_all, spawn
+from tf2rl_ports.parallel.processes import end_all, spawn_with_pipe
 from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.ports.mpi_pg import given_place, players_variables
 from tf2rl_ports.ports.mpi_pg.loop import Sampler, play_for
@@ -57,14 +55,9 @@ def _local_ranks(size: int) -> Iterator[list[ranks.PipeLink]]:
     children, processes = [], []
     try:
         for rank in range(1, size):
-            ours, theirs = Pipe()
-            with theirs:
-                arguments = [str(rank), str(theirs.fileno())]
-                options = {"pass_fds": [theirs.fileno()], "stdin": subprocess.DEVNULL}
-                processes.append(
-                    spawn(f"{__package__}.local_rank", arguments, players_variables(), **options)
-                )
-            children.append(ranks.PipeLink(ours, processes[-1], rank))
+            process, pipe = spawn_with_pipe(f"{__package__}.local_rank", [str(rank)], players_variables())
+            processes.append(process)
+            children.append(ranks.PipeLink(pipe, process, rank))
         yield children
         # They have been dismissed, and close their environments.
         end_all(processes, grace_seconds=10)
