@@ -14,6 +14,12 @@ from tf2rl_ports.user_code import users_error
 
 _SMALLEST_IMAGE = 32
 _USUAL_IMAGE = 64
+NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))
+
+Kernels = Sequence[tuple[int, int]]
+"""The size and the stride of each convolution."""
+Scheme = Callable[[int], dict[str, keras.Initializer]]
+"""From a layer's fan-in to its initializers."""
 
 
 def is_image(shape: Sequence[int]) -> bool:
@@ -22,12 +28,12 @@ def is_image(shape: Sequence[int]) -> bool:
 
 
 def observation_input(
-    space: Any, convolutions: Sequence[tuple[int, int]] = (), of_bytes: keras.Layer | None = None
+    space: Any, convolutions: Kernels = (), of_bytes: keras.Layer | None = None
 ) -> tuple[keras.KerasTensor, keras.KerasTensor]:
     """A model's input for an observation, and its features as float32, with bytes scaled to [0, 1].
 
-    They are an image [B, H, W, C] if the observation is one that suits the port's `convolutions`, given as
-    kernels and strides. Small images, and those among other parts, come encoded by convolutions of their own.
+    They are an image [B, H, W, C] if the observation is one that suits the port's `convolutions`. Small images,
+    and those among other parts, come encoded by convolutions of their own.
     `of_bytes` scales a plain Box of bytes in another way.
     """
     observation, by_name = _input_and_parts(space, of_bytes)
@@ -39,15 +45,17 @@ def observation_input(
     return observation, encoders.encode(parts)
 
 
-def suits(shape: Sequence[int], convolutions: Sequence[tuple[int, int]]) -> bool:
+def suits(shape: Sequence[int], convolutions: Kernels) -> bool:
     """Whether an image is for the port's own convolutions. If one of the usual size is too small for them, they
     are set wrongly, and the port says so."""
-    if not is_image(shape):
-        return False
+    return is_image(shape) and (fits(shape, convolutions) or min(shape[:2]) >= _USUAL_IMAGE)
+
+
+def fits(shape: Sequence[int], convolutions: Kernels) -> bool:
     side = min(shape[:2])
     for kernel, stride in convolutions:
         side = (side - kernel) // stride + 1
-    return side >= 1 or min(shape[:2]) >= _USUAL_IMAGE
+    return side >= 1
 
 
 def holds_images(space: Any) -> bool:
@@ -59,11 +67,25 @@ def flattened(features: keras.KerasTensor) -> keras.KerasTensor:
     return keras.layers.Flatten()(features) if len(features.shape) != 2 else features
 
 
-def dense_stack(features: keras.KerasTensor, widths: Sequence[int], name: str) -> keras.KerasTensor:
-    """ReLU layers, whose names count from `<name>1`."""
+def dense_stack(
+    features: Any, widths: Sequence[int], name: str, activation: str = "relu", scheme: Scheme = lambda _: {}
+) -> Any:
+    """Layers whose names count from `<name>1`."""
     for number, units in enumerate(widths, start=1):
-        features = keras.layers.Dense(units, "relu", name=f"{name}{number}")(features)
+        features = dense(features, units, f"{name}{number}", activation, scheme)
     return features
+
+
+def dense(features: Any, units: int, name: str, activation: str | None, scheme: Scheme) -> Any:
+    return keras.layers.Dense(units, activation, name=name, **scheme(features.shape[-1]))(features)
+
+
+def conv_stack(maps: Any, filters: Sequence[int], kernels: Kernels, scheme: Scheme = lambda _: {}) -> Any:
+    """ReLU layers from `conv1` on, flattened."""
+    for number, (count, (size, stride)) in enumerate(zip(filters, kernels, strict=True), start=1):
+        options = {"activation": "relu", "name": f"conv{number}", **scheme(size**2 * maps.shape[-1])}
+        maps = keras.layers.Conv2D(count, size, stride, **options)(maps)
+    return flattened(maps)
 
 
 def fan_in_uniform(fan_in: int) -> dict[str, keras.Initializer]:
@@ -78,7 +100,7 @@ def uniform_within(limit: float) -> dict[str, keras.Initializer]:
     }
 
 
-def orthogonal() -> dict[str, keras.Initializer]:
+def orthogonal(fan_in: int = 0) -> dict[str, keras.Initializer]:
     return {"kernel_initializer": keras.initializers.Orthogonal(math.sqrt(2))}
 
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,15 +21,8 @@ from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.loops.asynchronous import thread_agents
 from tf2rl_ports.loops.collector import ReturnRule
-from tf2rl_ports.ports.actor_critic import tf1
+from tf2rl_ports.ports.actor_critic import models, tf1
 from tf2rl_ports.ports.actor_critic.loop import A3CLoop, PAACLoop, Worker
-from tf2rl_ports.ports.actor_critic.models import (
-    GLPQ,
-    LPQ,
-    Architecture,
-    LocalWeightSharing,
-    glpq_temperature,
-)
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings, PAACSettings
 from tf2rl_ports.ports.actor_critic.window import require_window
 from tf2rl_ports.rl import layers
@@ -50,10 +43,9 @@ class ActorCriticPort(OnPolicyPort[S]):
 
     def network(self, settings: S, spaces: Spaces) -> keras.Model:
         """Maps observations to the policy's parameters [N, P] and values [N, 1]; see `ActorCritic` for an LSTM."""
+        gaussian = settings.initial_deviation, settings.mean_limit
         if settings.network:
-            return users_policy_network(
-                settings.network, spaces, settings.initial_deviation, settings.mean_limit
-            )
+            return users_policy_network(settings.network, spaces, *gaussian)
         space, architecture = spaces.observation, settings.model()
         observation, features = _input(settings, space, architecture.kernels[: len(settings.conv_filters)])
         if len(features.shape) == 4:
@@ -64,14 +56,16 @@ class ActorCriticPort(OnPolicyPort[S]):
                 f"{Reading.of(space)}."
             )
         else:
-            actor = _tower(settings, features, "actor")
-            critic = actor if settings.lstm_units else _tower(settings, features, "critic")
+            tower = functools.partial(layers.dense_stack, features, settings.hidden_units)
+            kind = settings.hidden_activation, layers.fan_in_uniform
+            actor = tower("actor", *kind)
+            critic = actor if settings.lstm_units else tower("critic", *kind)
         inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
         critic = actor if memory else critic
         policy, value = _policy_head(settings, spaces, actor.shape[-1]), _dense(critic.shape[-1], 1, "value")
         parameters = policy(actor)
         if spaces.continuous:
-            parameters = WithLogDeviations(settings.initial_deviation, settings.mean_limit)(parameters)
+            parameters = WithLogDeviations(*gaussian)(parameters)
         return keras.Model(inputs, (parameters, value(critic), *memory))
 
     def create_agent(
@@ -152,9 +146,7 @@ def pixel_scaling(settings: ActorCriticSettings) -> keras.Layer:
     return keras.layers.Rescaling((white - black) / 255, black)
 
 
-def _input(
-    settings: ActorCriticSettings, space: Any, kernels: Sequence[tuple[int, int]]
-) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+def _input(settings: ActorCriticSettings, space: Any, kernels: layers.Kernels) -> tuple[Any, Any]:
     """Plain bytes get the origin's scaling. Any other image gets `pixel_range` only if that is set."""
     if space.dtype == np.uint8 and not isinstance(space, Observed):
         return layers.observation_input(space, kernels, pixel_scaling(settings))
@@ -166,14 +158,16 @@ def _input(
 
 
 def _convolutional_trunk(
-    settings: ActorCriticSettings, architecture: Architecture, features: keras.KerasTensor
+    settings: ActorCriticSettings, architecture: models.Architecture, features: keras.KerasTensor
 ) -> keras.KerasTensor:
     shapes = zip(settings.conv_filters, architecture.kernels, strict=False)
     for number, (filters, (size, stride)) in enumerate(shapes, start=1):
         if min(features.shape[1:3]) < size:
             raise BadInput(f"The images are too small for {len(settings.conv_filters)} convolutions.")
         if sharing := architecture.local_weight_sharing:
-            layer = LocalWeightSharing(filters, size, stride, sharing == "glorot", name=f"conv{number}")
+            layer = models.LocalWeightSharing(
+                filters, size, stride, sharing == "glorot", name=f"conv{number}"
+            )
         else:
             initializers = layers.fan_in_uniform(size**2 * features.shape[-1])
             layer = keras.layers.Conv2D(filters, size, stride, name=f"conv{number}", **initializers)
@@ -185,12 +179,6 @@ def _convolutional_trunk(
     return keras.layers.ReLU()(_dense(features.shape[-1], settings.fc_units, "fc")(features))
 
 
-def _tower(settings: ActorCriticSettings, features: keras.KerasTensor, name: str) -> keras.KerasTensor:
-    for number, units in enumerate(settings.hidden_units, start=1):
-        features = _dense(features.shape[-1], units, f"{name}{number}", settings.hidden_activation)(features)
-    return features
-
-
 def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> keras.Layer:
     head, actions = settings.model().head, spaces.action_size
     if head == "dense":
@@ -199,10 +187,10 @@ def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> k
         raise BadInput(
             f"The model {settings.model.name} chooses among Discrete actions, not {spaces.action}."
         )
-    kind = LPQ if head == "lpq" else GLPQ
-    temperature = settings.lpq_temp if head == "lpq" else glpq_temperature(settings.lpq_p0, actions)
+    kind = models.LPQ if head == "lpq" else models.GLPQ
+    temperature = settings.lpq_temp if head == "lpq" else models.glpq_temperature(settings.lpq_p0, actions)
     return kind(actions, settings.ppa, settings.lpq_distance_fn, temperature, name="policy")
 
 
-def _dense(inputs: int, units: int, name: str, activation: str | None = None) -> keras.Layer:
-    return keras.layers.Dense(units, activation, name=name, **layers.fan_in_uniform(inputs))
+def _dense(inputs: int, units: int, name: str) -> keras.Layer:
+    return keras.layers.Dense(units, name=name, **layers.fan_in_uniform(inputs))

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +47,6 @@ _PRIORITY_BYTES = 9
 # A game's first screen is among its plainest.
 _FRAME_GROWTH = 2
 
-_KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
-
 
 class ApexPort(GymPort[ApexSettings]):
     settings_type, agent_type, takes_roles = ApexSettings, ApeX, True
@@ -57,7 +55,7 @@ class ApexPort(GymPort[ApexSettings]):
     def network(self, settings: ApexSettings, spaces: Spaces) -> keras.Model:
         """A torso and two heads. With `previous_action_units`, the input is a list: observation, previous action."""
         spaces = network_spaces(spaces)
-        observation, features = layers.observation_input(spaces.observation, _KERNELS_AND_STRIDES)
+        observation, features = layers.observation_input(spaces.observation, layers.NATURE_KERNELS)
         previous_action = keras.Input((), dtype="int32", name="previous_action")
         one_hot = keras.ops.one_hot(previous_action, spaces.action_size)
         embedding = settings.previous_action_units
@@ -70,7 +68,7 @@ class ApexPort(GymPort[ApexSettings]):
             return keras.Model(inputs, own(observation if embedding is None else [observation, one_hot]))
 
         if len(features.shape) == 4:
-            features = _convolutions(features, settings.conv_filters)
+            features = layers.conv_stack(features, settings.conv_filters, layers.NATURE_KERNELS)
         else:
             features = layers.dense_stack(features, settings.hidden_units, "dense")
         if embedding is not None:
@@ -167,10 +165,3 @@ def _row_bytes(settings: ApexSettings, spaces: Spaces, protocol: dict[str, Any])
     consecutive = settings.sender(settings.trajectory, None).steps_per_batch
     per_row = (len(frames) + new_per_step * (consecutive + settings.n_step - 1)) / consecutive
     return fixed + round(per_row * _FRAME_GROWTH * max(map(sys.getsizeof, frames)))
-
-
-def _convolutions(features: keras.KerasTensor, all_filters: Sequence[int]) -> keras.KerasTensor:
-    for number, (filters, (kernel, stride)) in enumerate(zip(all_filters, _KERNELS_AND_STRIDES, strict=True)):
-        layer = keras.layers.Conv2D(filters, kernel, stride, activation="relu", name=f"conv{number + 1}")
-        features = layer(features)
-    return layers.flattened(features)

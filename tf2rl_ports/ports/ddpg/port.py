@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -21,8 +22,6 @@ from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, fold_batch_norm, 
 logger = logging.getLogger(__name__)
 
 _PAPER_OUTPUT_LIMIT = 0.003
-
-
 _FOLDERS = {"actor": "", "critic": "critic/"}
 """The prefix of each network's layers here."""
 
@@ -36,9 +35,7 @@ class DDPGPort(OffPolicyPort[DDPGSettings]):
         if settings.actor_network:
             return layers.users_network(settings.actor_network, spaces.observation, size, size)
         observation, features = _first_layer(settings, spaces)
-        features = _hidden(
-            settings, features, settings.hidden_units[1], "dense2", normalised=settings.batch_norm
-        )
+        features = _hidden(settings, features, 2, normalised=settings.batch_norm)
         return keras.Model(observation, _output(settings, features, size, "tanh"), name="actor")
 
     def create_agent(
@@ -88,7 +85,7 @@ def _critic(settings: DDPGSettings, spaces: Spaces) -> keras.Model:
     observation, features = _first_layer(settings, spaces)
     action = keras.Input((size,), name="action")
     features = keras.layers.Concatenate()([features, action])
-    features = _hidden(settings, features, settings.hidden_units[1], "dense2", normalised=False)
+    features = _hidden(settings, features, 2, normalised=False)
     return keras.Model([observation, action], _output(settings, features, 1, "linear"), name="critic")
 
 
@@ -98,25 +95,18 @@ def _first_layer(settings: DDPGSettings, spaces: Spaces) -> tuple[keras.KerasTen
     features = encoders.encode([features]) if settings.observation_rules > 1 else layers.flattened(features)
     if settings.batch_norm:
         features = keras.layers.BatchNormalization(synchronized=True)(features)
-    return observation, _hidden(
-        settings, features, settings.hidden_units[0], "dense1", normalised=settings.batch_norm
-    )
+    return observation, _hidden(settings, features, 1, normalised=settings.batch_norm)
 
 
-def _hidden(
-    settings: DDPGSettings, features: keras.KerasTensor, units: int, name: str, *, normalised: bool
-) -> keras.KerasTensor:
-    paper = settings.initializer == "paper"
-    initializers = layers.fan_in_uniform(features.shape[-1]) if paper else layers.orthogonal()
-    features = keras.layers.Dense(units, name=name, **initializers)(features)
+def _hidden(settings: DDPGSettings, features: Any, number: int, *, normalised: bool) -> Any:
+    scheme = layers.fan_in_uniform if settings.initializer == "paper" else layers.orthogonal
+    features = layers.dense(features, settings.hidden_units[number - 1], f"dense{number}", None, scheme)
     if normalised:
         features = keras.layers.BatchNormalization(synchronized=True)(features)
     return keras.layers.Activation("relu")(features)
 
 
-def _output(
-    settings: DDPGSettings, features: keras.KerasTensor, units: int, activation: str
-) -> keras.KerasTensor:
+def _output(settings: DDPGSettings, features: Any, units: int, activation: str) -> Any:
     paper = settings.initializer == "paper"
     initializers = layers.uniform_within(_PAPER_OUTPUT_LIMIT) if paper else layers.orthogonal()
     return keras.layers.Dense(units, activation, name="pred", **initializers)(features)

@@ -20,34 +20,37 @@ from tf2rl_ports.training.gym_port import OffPolicyPort
 from tf2rl_ports.training.optimizer_parts import build_optimizer
 from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, read_eager, require_setting
 
+_SCHEMES: dict[str, tuple[layers.Scheme, layers.Scheme]] = {
+    "fast": (layers.orthogonal, layers.orthogonal),
+    "nature": (lambda _: {}, lambda _: {}),
+    "pytorch": (layers.orthogonal, layers.fan_in_uniform),
+    "torch7": (layers.fan_in_uniform, layers.fan_in_uniform),
+}
+"""Of the convolutions and of the dense layers, by `network_type`."""
+
 
 class DQNPort(OffPolicyPort[DQNSettings]):
     settings_type, agent_type = DQNSettings, DQN
 
     def network(self, settings: DQNSettings, spaces: Spaces) -> keras.Model:
         """Dense for flat observations, and convolutional for images."""
+        actions = spaces.action_size
         if settings.network:
-            return layers.users_network(
-                settings.network, spaces.observation, spaces.action_size, spaces.action_size
-            )
-        observation, features = layers.observation_input(spaces.observation, _kernels_and_strides(settings))
+            return layers.users_network(settings.network, spaces.observation, actions, actions)
+        kernels = [(8, settings.conv1_stride), *layers.NATURE_KERNELS[1 : len(settings.conv_filters)]]
+        observation, features = layers.observation_input(spaces.observation, kernels)
         convolutional = layers.holds_images(spaces.observation)
         # The origin ignores `network_type` on CartPole, where it always takes Keras's default.
-        scheme = settings.network_type if convolutional else "nature"
-
-        def dense(inputs: keras.KerasTensor, units: int, activation: str, name: str) -> keras.KerasTensor:
-            initializers = _initializers(scheme, inputs.shape[-1], convolution=False)
-            return keras.layers.Dense(units, activation, name=name, **initializers)(inputs)
-
-        if convolutional:
-            features = _convolutions(features, settings) if len(features.shape) == 4 else features
-            features = dense(features, settings.fc_units, "relu", "fc1")
-        else:
-            for number, units in enumerate(settings.hidden_units, start=1):
-                features = dense(features, units, "relu", f"dense{number}")
-        q = dense(features, spaces.action_size, settings.q_activation, "pred")
+        of_conv, of_dense = _SCHEMES[settings.network_type if convolutional else "nature"]
+        if len(features.shape) == 4:
+            if not layers.fits(features.shape[1:], kernels):
+                raise BadInput("The images are too small for this network. Lower dqn.conv1_stride to 4.")
+            features = layers.conv_stack(features, settings.conv_filters, kernels, of_conv)
+        widths, name = ([settings.fc_units], "fc") if convolutional else (settings.hidden_units, "dense")
+        features = layers.dense_stack(features, widths, name, scheme=of_dense)
+        q = layers.dense(features, actions, "pred", settings.q_activation, of_dense)
         if settings.dueling:
-            q = layers.Dueling()(dense(features, 1, "linear", "value"), q)
+            q = layers.Dueling()(layers.dense(features, 1, "value", None, of_dense), q)
         return keras.Model(observation, q, name="q_network")
 
     def create_agent(
@@ -90,26 +93,3 @@ class DQNPort(OffPolicyPort[DQNSettings]):
             if "conv1/kernel" in converted.weights and settings.conv1_stride != 4:
                 require_setting("dqn.conv1_stride", settings.conv1_stride, 8)
         return converted
-
-
-def _kernels_and_strides(settings: DQNSettings) -> list[tuple[int, int]]:
-    return [(8, settings.conv1_stride), (4, 2), (3, 1)][: len(settings.conv_filters)]
-
-
-def _convolutions(features: keras.KerasTensor, settings: DQNSettings) -> keras.KerasTensor:
-    shapes = zip(settings.conv_filters, _kernels_and_strides(settings), strict=True)
-    for number, (filters, (kernel, stride)) in enumerate(shapes, start=1):
-        if min(features.shape[1:3]) < kernel:
-            raise BadInput("The images are too small for this network. Lower dqn.conv1_stride to 4.")
-        initializers = _initializers(settings.network_type, kernel**2 * features.shape[-1], convolution=True)
-        layer = keras.layers.Conv2D(
-            filters, kernel, stride, activation="relu", name=f"conv{number}", **initializers
-        )
-        features = layer(features)
-    return layers.flattened(features)
-
-
-def _initializers(scheme: str, fan_in: int, *, convolution: bool) -> dict[str, keras.Initializer]:
-    if scheme == "fast" or (scheme == "pytorch" and convolution):
-        return layers.orthogonal()
-    return {} if scheme == "nature" else layers.fan_in_uniform(fan_in)

@@ -24,8 +24,6 @@ from tf2rl_ports.training.contract import Plan
 from tf2rl_ports.training.gym_port import OnPolicyPort
 from tf2rl_ports.training.optimizer_parts import build_optimizer
 
-_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-
 
 class PPOLoop(OnPolicyLoop[PPOSettings]):
     agent: PPO
@@ -51,20 +49,19 @@ class PPOPort(OnPolicyPort[PPOSettings]):
     def network(self, settings: PPOSettings, spaces: Spaces) -> keras.Model:
         if settings.network:
             return heads.users_policy_network(settings.network, spaces, 1.0)
-        observation, features = layers.observation_input(
-            spaces.observation, [each[1:] for each in _CONVOLUTIONS]
-        )
+        observation, features = layers.observation_input(spaces.observation, layers.NATURE_KERNELS)
         if len(features.shape) == 4:
-            actor = critic = _convolutions(features)
+            features = layers.conv_stack(features, (32, 64, 64), layers.NATURE_KERNELS, layers.orthogonal)
+            actor = critic = layers.dense(features, 512, "fc1", "relu", layers.orthogonal)
         else:
-            actor = critic = _tower(features, settings, "dense")
+            tower = functools.partial(layers.dense_stack, activation="tanh", scheme=layers.orthogonal)
+            actor = critic = tower(features, settings.hidden_units, "dense")
             if settings.value_network == "copy" and not settings.lstm_units:
-                critic = _tower(features, settings, "value_dense")
+                critic = tower(features, settings.hidden_units, "value_dense")
         inputs, actor, memory = heads.with_memory(observation, actor, settings.lstm_units)
         policy = heads.policy_head(actor, spaces, kernel_initializer=keras.initializers.Orthogonal(0.01))
-        value = keras.layers.Dense(1, kernel_initializer="orthogonal", name="value")(
-            actor if memory else critic
-        )
+        critic = actor if memory else critic
+        value = keras.layers.Dense(1, kernel_initializer="orthogonal", name="value")(critic)
         return keras.Model(inputs, [policy, value, *memory], name="actor_critic")
 
     def create_agent(
@@ -89,17 +86,3 @@ class PPOPort(OnPolicyPort[PPOSettings]):
     def return_rule(self, settings: PPOSettings, protocol: Mapping[str, Any]) -> ReturnRule:
         of_normalizer = dataclasses.replace(settings, gamma=settings.normalizer_gamma or settings.gamma)
         return dataclasses.replace(super().return_rule(of_normalizer, protocol), gamma=settings.gamma)
-
-
-def _tower(features: keras.KerasTensor, settings: PPOSettings, name: str) -> keras.KerasTensor:
-    for number, units in enumerate(settings.hidden_units, start=1):
-        features = keras.layers.Dense(units, "tanh", name=f"{name}{number}", **layers.orthogonal())(features)
-    return features
-
-
-def _convolutions(features: keras.KerasTensor) -> keras.KerasTensor:
-    for number, shape in enumerate(_CONVOLUTIONS, start=1):
-        features = keras.layers.Conv2D(
-            *shape, activation="relu", name=f"conv{number}", **layers.orthogonal()
-        )(features)
-    return keras.layers.Dense(512, "relu", name="fc1", **layers.orthogonal())(layers.flattened(features))
