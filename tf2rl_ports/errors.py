@@ -1,14 +1,18 @@
-"""The three ways in which a command ends early, and the wording that their messages share."""
+"""The three ways in which a command ends early, the package's logger, and wording that messages share."""
 
 import contextlib
 import difflib
 import importlib
+import logging
 import math
 import numbers
 import signal
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
+
+logger = logging.getLogger("tf2rl_ports")
+"""For every notice of the package."""
 
 
 class BadInput(ValueError):

@@ -1,7 +1,6 @@
 """Ape-X's agent (Horgan et al. 2018): double Q-learning on n-step returns, weighted by importance."""
 
 import functools
-import logging
 from typing import Any
 
 import keras
@@ -10,12 +9,11 @@ import tensorflow as tf
 
 from tf2rl_ports.agents.base import Metrics
 from tf2rl_ports.agents.q_learning import QLearning
+from tf2rl_ports.errors import logger
 from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.rl import losses
 from tf2rl_ports.rl.optimizers import Optimizer
 from tf2rl_ports.rl.transitions import Transitions, WeightedTransitions
-
-logger = logging.getLogger(__name__)
 
 
 class ApeX(QLearning):

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import logging
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -14,9 +13,7 @@ import tensorflow as tf
 
 from tf2rl_ports.compute import runtime
 from tf2rl_ports.compute.compiled import Compiled, Eager
-from tf2rl_ports.errors import BadInput
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import BadInput, logger
 
 Execution = Literal["fast", "plain", "eager"]
 

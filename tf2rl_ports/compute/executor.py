@@ -1,6 +1,5 @@
 """Runs an agent's TensorFlow code on NumPy arrays, compiling it once for each shape of its arguments."""
 
-import logging
 import threading
 import types
 from collections.abc import Callable, Sequence
@@ -12,9 +11,7 @@ import tensorflow as tf
 from tf2rl_ports.compute.compiled import Compiled, Eager, is_xlas_refusal
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.compute.python_values import PythonValues, is_number
-from tf2rl_ports.errors import BadInput
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import BadInput, logger
 
 _COMPILING = threading.RLock()
 """Keras is not safe to trace from several threads."""

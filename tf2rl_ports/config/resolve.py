@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import enum
-import logging
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,9 +19,7 @@ from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, Sta
 from tf2rl_ports.config.trust import NO_TRUST, Trust
 from tf2rl_ports.config.usage import usage_of
 from tf2rl_ports.config.users_bindings import UsersBindings
-from tf2rl_ports.errors import BadInput, did_you_mean
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import BadInput, did_you_mean, logger
 
 _FOR_TRAINING_ONLY = ("agent", "callbacks")
 _WRITABLE = (Part, str, bytes, int, float, type(None), enum.Enum, Path)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import logging
 import math
 import re
 import tokenize
@@ -16,11 +15,9 @@ from gin import config_parser
 from tf2rl_ports.config.parts import Part
 from tf2rl_ports.config.text_files import MAX_CONFIG_BYTES, read_config_text
 from tf2rl_ports.config.upgrade import upgraded
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.user_code import inside_run_folder
 from tf2rl_ports.user_code.signatures import is_signed, signature
-
-logger = logging.getLogger(__name__)
 
 MAX_INCLUDE_DEPTH = 16
 MAX_INCLUDED_FILES = 64

@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import logging
 import math
 import operator
 import re
@@ -20,9 +19,7 @@ from tf2rl_ports.config import users_gin
 from tf2rl_ports.config.parts import Part, leaves, mapped
 from tf2rl_ports.config.statements import Binding, Import, Macro, Reference, is_literal
 from tf2rl_ports.config.users_gin import MACRO, Key, UsersGin, UsersPart
-from tf2rl_ports.errors import BadInput, did_you_mean
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import BadInput, did_you_mean, logger
 
 _MAX_VALUES = 200_000
 _MAX_NESTING = 50

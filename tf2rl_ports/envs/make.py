@@ -25,10 +25,8 @@ from tf2rl_ports.envs.score import Scored, as_number, layers_of
 from tf2rl_ports.envs.sharing import Lease, all_layers_of, borrow, drawing, open_env
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.envs.stages import deepmind_atari
-from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean, import_extra
+from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean, import_extra, logger
 from tf2rl_ports.user_code import import_module, users_error
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_EPISODE_LIMIT = 100_000
 """For environments with no limit of their own: loops that finish their last episode must end."""

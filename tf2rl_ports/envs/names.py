@@ -1,14 +1,13 @@
 """Turns the names that users and the originals give to environments into today's."""
 
 import functools
-import logging
 import re
 
 import gymnasium as gym
 from ale_py import roms
 from gymnasium.envs.registration import EnvSpec, get_env_id
 
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import logger
 
 _ATARI_ID = re.compile(r"(?:ale/)?(\w+?)(?:deterministic|noframeskip)?(-v[045])?", re.IGNORECASE)
 _ID = re.compile(r"(?P<name>.+?)(?:-v(?P<version>\d{1,4}))?", re.IGNORECASE | re.DOTALL)

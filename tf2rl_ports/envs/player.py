@@ -1,7 +1,6 @@
 """Environments as a training loop uses them: checked, scored by whole games, and able to resume mid-game."""
 
 import contextlib
-import logging
 import math
 import os
 import time
@@ -15,11 +14,9 @@ import numpy as np
 from tf2rl_ports.envs.reading import checked_copy
 from tf2rl_ports.envs.score import Carryover, Scored, as_number, layers_of
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import BadInput, RunFailure, logger
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.state import State
-
-logger = logging.getLogger(__name__)
 
 REPLAY_VARIABLE = "TF2RL_PORTS_REPLAY_SECONDS"
 """Bounds the replay of a game on a resume. It is a variable, since that reaches every process."""

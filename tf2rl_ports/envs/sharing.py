@@ -1,7 +1,6 @@
 """Lets several users take turns on a simulator of which there is only one."""
 
 import contextlib
-import logging
 import pickle
 import threading
 import weakref
@@ -13,10 +12,8 @@ import cloudpickle
 import gymnasium as gym
 
 from tf2rl_ports.envs.score import Carryover, layers_of
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.state import State
-
-logger = logging.getLogger(__name__)
 
 _simulators: "weakref.WeakValueDictionary[Hashable, Simulator]" = weakref.WeakValueDictionary()
 _opens_twice: dict[Hashable, Any] = {}

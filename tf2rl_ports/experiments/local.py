@@ -7,7 +7,6 @@ import contextlib
 import importlib
 import itertools
 import json
-import logging
 import os
 import signal
 import subprocess
@@ -24,15 +23,13 @@ import gin
 from tf2rl_ports.compute.runtime import own_the_process, start_tensorflow
 from tf2rl_ports.config.packing import pack, unpack
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.errors import BadInput, Interrupted, exit_code_of
+from tf2rl_ports.errors import BadInput, Interrupted, exit_code_of, logger
 from tf2rl_ports.parallel.processes import end_all, follow_parent, how_it_ended, spawn
 from tf2rl_ports.parallel.resources import SHARE, available_bytes, core_count, cpu_quota, size
 from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.run.console import Progress
 from tf2rl_ports.run.folder import read_record
 from tf2rl_ports.user_code import is_importable, name_of
-
-logger = logging.getLogger(__name__)
 
 REFUSED = 2  # The exit code of bad input.
 # A large replay on slow storage takes minutes to save. A run that hangs ends itself much sooner.

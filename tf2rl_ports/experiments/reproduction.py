@@ -1,13 +1,12 @@
 """From presets to a report in one call."""
 
 import functools
-import logging
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.errors import BadInput, RunFailure, require_whole
+from tf2rl_ports.errors import BadInput, RunFailure, logger, require_whole
 from tf2rl_ports.experiments.grid import Vary, read_arms, read_presets, resolve_arms
 from tf2rl_ports.experiments.local import REFUSED, Task, pack_call, run_locally, slots
 from tf2rl_ports.experiments.slurm import run_on_slurm, sbatch_options
@@ -16,8 +15,6 @@ from tf2rl_ports.report.groups import Labels, split_by
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.training.configure import StrPath, listed
 from tf2rl_ports.training.launch import checked_devices, train
-
-logger = logging.getLogger(__name__)
 
 
 def reproduce(

@@ -6,7 +6,6 @@ import getpass
 import hashlib
 import io
 import json
-import logging
 import os
 import re
 import shlex
@@ -19,15 +18,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.errors import BadInput, RunFailure, import_extra
+from tf2rl_ports.errors import BadInput, RunFailure, import_extra, logger
 from tf2rl_ports.experiments.grid import read_presets
 from tf2rl_ports.experiments.local import SweepProgress, Task, run_locally, slots
 from tf2rl_ports.parallel.processes import child_environment
 from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.run.files import write_text
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 10.0
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"}

@@ -2,7 +2,6 @@
 
 import _thread
 import contextlib
-import logging
 import os
 import signal
 import sys
@@ -13,9 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from tf2rl_ports.errors import Interrupted, RunFailure
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import Interrupted, RunFailure, logger
 
 # Schedulers warn of a time limit with SIGUSR1 or SIGUSR2. Windows has neither, nor SIGHUP, but has SIGBREAK.
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")

@@ -1,6 +1,5 @@
 """Writes frames to an MP4 or GIF file, with no display."""
 
-import logging
 import os
 import traceback
 from pathlib import Path
@@ -10,11 +9,9 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from tf2rl_ports.errors import BadInput, import_extra, missing_extra
+from tf2rl_ports.errors import BadInput, import_extra, logger, missing_extra
 from tf2rl_ports.run.files import SIGNATURE
 from tf2rl_ports.user_code import users_error
-
-logger = logging.getLogger(__name__)
 
 _GIF_MAX_FRAMES = 3000
 _GIF_MAX_FPS = 25

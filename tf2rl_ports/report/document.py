@@ -1,7 +1,6 @@
 """A report on some runs, in each of its forms: page, figures, tables, CSV files and text."""
 
 import base64
-import logging
 import re
 from html import escape
 from os import PathLike
@@ -10,14 +9,12 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.report import figures, stats, tables
 from tf2rl_ports.report.comparison import Comparison, compare, contrasts
 from tf2rl_ports.report.groups import Labels, group_runs
 from tf2rl_ports.report.runs import read_games
 from tf2rl_ports.run.folder import Paths, find_runs
-
-logger = logging.getLogger(__name__)
 
 MOST_NAMES_IN_TITLE = 3
 PAGES, FIGURES, TABLES = (".html", ".htm"), (".png", ".pdf", ".svg"), (".md", ".tex")

@@ -1,12 +1,11 @@
 """Says what is going on during work that may take more than a few seconds."""
 
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import logger
 
 FIRST_SECONDS = 3.0
 LATER_SECONDS = 5.0

@@ -11,7 +11,6 @@ import contextlib
 import hashlib
 import io
 import json
-import logging
 import re
 import shutil
 import uuid
@@ -25,13 +24,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tf2rl_ports.config.parts import leaves
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.files import partial_of, replacing, sha256_of, sync_folder, write_text
 from tf2rl_ports.run.folder import FORMAT, check_format, is_event_file
 from tf2rl_ports.state import Piece, State
-
-logger = logging.getLogger(__name__)
 
 PARTS = ("policy", "state")
 _NAME = re.compile(r"(\d{6,})-([0-9a-f]{16})")

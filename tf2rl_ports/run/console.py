@@ -11,10 +11,8 @@ import rich.progress
 import rich.table
 import rich.text
 
-from tf2rl_ports.errors import tell
+from tf2rl_ports.errors import logger, tell
 from tf2rl_ports.parallel.streams import reopen_closed_streams
-
-logger = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 10.0
 _RATE_WINDOW_SECONDS = 30.0
@@ -31,11 +29,10 @@ class _CurrentStderr(logging.Handler):
 def show_notices() -> None:
     """Sends the package's log to standard error, unless the program has set its logger up already."""
     reopen_closed_streams()
-    package = logging.getLogger("tf2rl_ports")
-    if not package.handlers:
-        package.addHandler(_CurrentStderr())
-        package.setLevel(package.level or logging.INFO)
-        package.propagate = False
+    if not logger.handlers:
+        logger.addHandler(_CurrentStderr())
+        logger.setLevel(logger.level or logging.INFO)
+        logger.propagate = False
 
 
 class Progress:

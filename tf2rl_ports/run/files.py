@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import logging
 import mmap
 import os
 import shutil
@@ -12,9 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tf2rl_ports.errors import BadInput
-
-logger = logging.getLogger(__name__)
+from tf2rl_ports.errors import BadInput, logger
 
 PARTIAL = ".partial"
 SIGNATURE = "Written by tf2rl-ports"

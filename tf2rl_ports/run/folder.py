@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import json
-import logging
 import math
 import os
 import platform
@@ -16,7 +15,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.run.files import PARTIAL, write_text
 
 if sys.platform == "win32":
@@ -24,7 +23,6 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-logger = logging.getLogger(__name__)
 
 FORMAT = 1
 CONFIG_HEADER = (

@@ -7,7 +7,6 @@ and its rows are written again.
 import collections
 import contextlib
 import csv
-import logging
 import os
 import struct
 import threading
@@ -24,11 +23,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from tf2rl_ports.config.text_files import csv_text, read_sheet, read_text
+from tf2rl_ports.errors import logger
 from tf2rl_ports.run.files import append, blocks_of, keep_edited, size_of, write_text
 from tf2rl_ports.run.folder import is_event_file
 from tf2rl_ports.state import State
-
-logger = logging.getLogger(__name__)
 
 _EVENTS = "events.out.tfevents."
 # A mirror copies a changed file whole, so event files are closed at the first checkpoint past this size.

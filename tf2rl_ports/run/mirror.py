@@ -1,20 +1,17 @@
 """A second copy of a run folder, on storage that outlives the machine. Neither copy is ever made worse."""
 
 import contextlib
-import logging
 import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.run.files import append, blocks_of, sha256_of, size_of
 from tf2rl_ports.run.folder import SET_ASIDE
 from tf2rl_ports.run.transfer import Copy, copy_pieces, send_pieces, transfer
-
-logger = logging.getLogger(__name__)
 
 DRIVE = Path("/content/gdrive")
 _UPDATE_SECONDS = 10

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import importlib.metadata
-import logging
 import platform
 import threading
 import time
@@ -25,8 +24,6 @@ from tf2rl_ports.run.history import History, Kept
 from tf2rl_ports.run.logs import Logs
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.state import State
-
-logger = logging.getLogger(__name__)
 
 Pause = Callable[[], contextlib.AbstractContextManager[Any]]
 

@@ -1,7 +1,6 @@
 """Writes a policy as a SavedModel, a LiteRT file or an ONNX file, and checks that it acts as the policy does."""
 
 import contextlib
-import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,11 @@ import gymnasium as gym
 
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.names import atari_roms
-from tf2rl_ports.errors import BadInput, import_extra
+from tf2rl_ports.errors import BadInput, import_extra, logger
 from tf2rl_ports.run.console import show_notices
 from tf2rl_ports.training.configure import StrPath, listed
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import Choice, find_policy
-
-logger = logging.getLogger(__name__)
 
 
 def export(

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from tf2rl_ports.compute.devices import Devices, advise, choose_devices, describ
 from tf2rl_ports.compute.runtime import set_arithmetic
 from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.envs.player import replay_seconds
-from tf2rl_ports.errors import BadInput, Interrupted, RunFailure
+from tf2rl_ports.errors import BadInput, Interrupted, RunFailure, logger
 from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.video import picture_of, require_video
 from tf2rl_ports.rl import weights
@@ -35,8 +34,6 @@ from tf2rl_ports.training.show import announce_settings
 from tf2rl_ports.training.tf1 import Converted
 from tf2rl_ports.training.trainer import Trainer
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
-
-logger = logging.getLogger(__name__)
 
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 

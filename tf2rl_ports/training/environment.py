@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import pickle
 import re
 from collections.abc import Iterator
@@ -21,12 +20,10 @@ from tf2rl_ports.envs.reading import Handling, Observed, Reading, reading_of
 from tf2rl_ports.envs.score import is_users
 from tf2rl_ports.envs.sharing import all_layers_of
 from tf2rl_ports.envs.spaces import Spaces, differences
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.run.checkpoints import Checkpoint
 from tf2rl_ports.state.attributes import Attributes
 from tf2rl_ports.training.saved import IMPORTED, find_policy
-
-logger = logging.getLogger(__name__)
 
 _DIM = 32
 """An image of bytes that stays below this holds codes, not brightness."""

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +17,7 @@ from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Players, Vector
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.loops.base import Loop
 from tf2rl_ports.loops.collector import Collector, ReturnRule
 from tf2rl_ports.loops.off_policy import OffPolicyLoop, replay_layout
@@ -31,8 +30,6 @@ from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.tensor_envs.vector import TensorVector, tensor_env_in
 from tf2rl_ports.training.contract import Plan, Port, build_agent
 from tf2rl_ports.training.trainer import Trainer
-
-logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Any)
 

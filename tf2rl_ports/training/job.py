@@ -1,21 +1,18 @@
 """One `train` command, resolved, and where it starts from: nothing, its own folder, or its mirror."""
 
-import logging
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.config.resolved import Config, differences
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
 from tf2rl_ports.run.folder import existing_record, read_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.training.configure import config_from_text, stored_text
 from tf2rl_ports.training.saved import SavedPolicy
 from tf2rl_ports.user_code.signatures import is_signed, signature
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """What follows from an evaluation's score: the best policy is kept, and `stop_at_return` ends the run."""
 
 import functools
-import logging
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.errors import RunFailure, logger
 from tf2rl_ports.loops.base import EvaluationSchedule
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import Policy
@@ -19,8 +18,6 @@ from tf2rl_ports.run.history import Kept
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State
 from tf2rl_ports.training.environment import network_spaces
-
-logger = logging.getLogger(__name__)
 
 _EVALUATIONS_PER_RUN = 20
 _LONGEST_INTERVAL = 100_000

@@ -1,7 +1,6 @@
 """Finds a trained policy: a run's newest, its best, that of a step, or one that ships with the package."""
 
 import dataclasses
-import logging
 import numbers
 import os
 import re
@@ -14,7 +13,7 @@ from tf2rl_ports import user_code
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.run import history
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints, read_state
 from tf2rl_ports.run.folder import read_record
@@ -26,7 +25,6 @@ from tf2rl_ports.training.registry import port_of
 if TYPE_CHECKING:
     from tf2rl_ports.policy.policy import Policy
 
-logger = logging.getLogger(__name__)
 
 Choice = int | str | None
 """None or "last"; "best", or "best:GAME" for one of several games; or a step."""

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
-import logging
 import re
 import textwrap
 from typing import Any
@@ -15,13 +14,12 @@ from gymnasium.spaces import Box, Dict
 from tf2rl_ports.config import upgrade
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.config.statements import WRITTEN_BY_US
+from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.resources import available_bytes, size
 from tf2rl_ports.rl.layers import holds_images
 from tf2rl_ports.training.contract import Plan, require_room
 from tf2rl_ports.training.presets import Preset
 from tf2rl_ports.training.registry import port_of
-
-logger = logging.getLogger(__name__)
 
 _TENSORFLOW_BYTES = 900e6
 _CHECKPOINTS_DURING_A_SAVE = 3

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import logging
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,12 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_ports.config.text_files import read_config_text
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.rl.named_weights import layer_of, named_weights
 from tf2rl_ports.rl.optimizers import Adam
 from tf2rl_ports.training.trainer import Trainer
-
-logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,13 +1,13 @@
 """The trainer drives a loop, with evaluations, and says what a checkpoint holds."""
 
 import contextlib
-import logging
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import gymnasium as gym
 
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.config import CommonSettings
+from tf2rl_ports.errors import logger
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import Policy, policy_of
@@ -23,7 +23,6 @@ from tf2rl_ports.training.old_states import upgraded
 if TYPE_CHECKING:
     from tf2rl_ports.training.contract import Port
 
-logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=CommonSettings)
 

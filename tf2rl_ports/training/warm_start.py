@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.envs.spaces import Spaces, differences
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.policy.probe import passes, take_probe
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import Networks, edge_weights, layer_of, named_layers, named_weights
@@ -25,8 +24,6 @@ from tf2rl_ports.training.old_states import stored_agent
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import IMPORTED, find_policy
 from tf2rl_ports.training.trainer import Trainer
-
-logger = logging.getLogger(__name__)
 
 _READING_SETTINGS = ("normalize_observations", "observation_scale")
 

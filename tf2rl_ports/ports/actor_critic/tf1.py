@@ -2,16 +2,14 @@
 
 import ast
 import contextlib
-import logging
 import re
 from pathlib import Path
 from typing import Any
 
 from tf2rl_ports.config.text_files import read_config_text
+from tf2rl_ports.errors import logger
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings
 from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, require_setting
-
-logger = logging.getLogger(__name__)
 
 _LAYERS = {
     "HiddenLayers/Conv1": "conv1",

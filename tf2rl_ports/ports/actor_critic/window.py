@@ -1,6 +1,5 @@
 """The origin's `render`: the workers' screens while they train, side by side in one window."""
 
-import logging
 import math
 import os
 from collections.abc import Sequence
@@ -8,10 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from tf2rl_ports.errors import import_extra
+from tf2rl_ports.errors import import_extra, logger
 from tf2rl_ports.policy.video import picture_of
-
-logger = logging.getLogger(__name__)
 
 _TILE_PIXELS = 240
 

@@ -1,7 +1,6 @@
 """An actor's loop, which is the paper's Algorithm 1, and the process that runs it until the learner dismisses it."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
@@ -13,6 +12,7 @@ from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.config.resolved import Config
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.player import Player
+from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.threads import Threads
 from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.apex.cluster.client import LearnerClient, Refused, RunEnded
@@ -26,8 +26,6 @@ from tf2rl_ports.rl.exploration import epsilon_greedy
 from tf2rl_ports.rl.packing import Packer
 from tf2rl_ports.rl.seeds import derived_seed, stream
 from tf2rl_ports.training.registry import port_of
-
-logger = logging.getLogger(__name__)
 
 
 class Actor:

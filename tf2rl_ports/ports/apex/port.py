@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 import math
 import os
 import sys
@@ -18,6 +17,7 @@ import numpy as np
 from tf2rl_ports.agents.apex import ApeX
 from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.evaluation import Evaluation, SeveralGames, Watch, play_games
 from tf2rl_ports.policy.policy import Policy
@@ -38,9 +38,6 @@ from tf2rl_ports.training.environment import network_spaces
 from tf2rl_ports.training.gym_port import GymPort
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
-
-logger = logging.getLogger(__name__)
-
 
 _ACTOR_BYTES = 400e6
 _PRIORITY_BYTES = 9

@@ -1,7 +1,6 @@
 """DDPG's actor and critic, which work with actions in [-1, 1]: built from settings, or read from the origin's files."""
 
 import functools
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import keras
 
 from tf2rl_ports.agents.ddpg import DDPG
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.ports.ddpg.loop import DDPGLoop
 from tf2rl_ports.ports.ddpg.settings import DDPGSettings
 from tf2rl_ports.rl import encoders, layers
@@ -18,8 +17,6 @@ from tf2rl_ports.rl.optimizers import Adam
 from tf2rl_ports.training.gym_port import OffPolicyPort
 from tf2rl_ports.training.optimizer_parts import build_optimizer
 from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, fold_batch_norm, read_eager
-
-logger = logging.getLogger(__name__)
 
 _PAPER_OUTPUT_LIMIT = 0.003
 _FOLDERS = {"actor": "", "critic": "critic/"}

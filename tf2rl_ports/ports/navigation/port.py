@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import logging
 import re
 from abc import abstractmethod
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from tf2rl_ports.agents.nav_dqn import NavDQN
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.envs.player import Player
 from tf2rl_ports.envs.spaces import Spaces
-from tf2rl_ports.errors import BadInput
+from tf2rl_ports.errors import BadInput, logger
 from tf2rl_ports.loops.asynchronous import thread_agents
 from tf2rl_ports.policy.evaluation import Watch
 from tf2rl_ports.policy.policy import Policy
@@ -40,9 +39,6 @@ from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.optimizer_parts import build_optimizer
 from tf2rl_ports.training.tf1 import Converted, OldCheckpoint, require_setting
 from tf2rl_ports.training.trainer import Trainer
-
-logger = logging.getLogger(__name__)
-
 
 _TRUNK = {"fc": "siamese", "fc_1": "fusion"}
 _HEAD = {"fc": "hidden", "fc_1": "policy", "fc_2": "value"}

@@ -1,6 +1,5 @@
 """From settings to (scene, goal) tasks, their environments, and the record of an episode."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,14 +7,13 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_ports.envs.spaces import Spaces
+from tf2rl_ports.errors import logger
 from tf2rl_ports.ports.navigation.env import NavigationEnv, stack_space
 from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
 from tf2rl_ports.ports.navigation.scenes.graph import ACTIONS, UNREACHABLE
 from tf2rl_ports.ports.navigation.scenes.scene import Scene, read_scene
 from tf2rl_ports.ports.navigation.settings import Goals, NavigationSettings
 from tf2rl_ports.rl.seeds import stream
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

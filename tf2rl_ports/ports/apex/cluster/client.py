@@ -1,7 +1,6 @@
 """An actor's connection to the learner. It outlasts a broken link, but not a learner that stays away."""
 
 import contextlib
-import logging
 import secrets
 import threading
 import time
@@ -11,14 +10,12 @@ import numpy as np
 
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.errors import BadInput, RunFailure
+from tf2rl_ports.errors import BadInput, RunFailure, logger
 from tf2rl_ports.parallel.processes import Failure
 from tf2rl_ports.parallel.stopping import Watchdog
 from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Endpoint
 from tf2rl_ports.ports.apex.cluster.transport import MAX_REQUEST_BYTES, Client, NoAnswer, Rejected
 from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome, encode
-
-logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS, _CALL_SECONDS, _RETRY_SECONDS = 2.0, 10.0, 0.2
 # One handshake can also fail because the learner is just starting or stopping.

@@ -1,7 +1,6 @@
 """The learner's service: admits actors, queues their batches, and hands out weights."""
 
 import collections
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,13 +11,12 @@ import numpy as np
 
 import tf2rl_ports
 from tf2rl_ports.config.resolved import Config, differences
+from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.processes import Failure
 from tf2rl_ports.parallel.stopping import Watchdog
 from tf2rl_ports.ports.apex.messages import Delivery, Message, Welcome
 from tf2rl_ports.ports.apex.settings import ApexSettings
 from tf2rl_ports.rl.prioritised_replay import ColumnTypes
-
-logger = logging.getLogger(__name__)
 
 # Weights travel in pieces, so that no call outlasts its time limit on a busy link.
 _PIECE_SIZE = 750_000

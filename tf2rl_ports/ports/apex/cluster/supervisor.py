@@ -2,22 +2,19 @@
 
 import contextlib
 import json
-import logging
 import secrets
 import subprocess
 import time
 from collections.abc import Collection
 
 from tf2rl_ports.config.resolved import Config
-from tf2rl_ports.errors import RunFailure
+from tf2rl_ports.errors import RunFailure, logger
 from tf2rl_ports.parallel.processes import end_all, how_it_ended, spawn
 from tf2rl_ports.parallel.stopping import Watchdog
 from tf2rl_ports.ports.apex.cluster.roles import ACTORS_ENVIRONMENT, ANY_LOOPBACK_PORT, Endpoint
 from tf2rl_ports.ports.apex.cluster.service import LearnerService
 from tf2rl_ports.ports.apex.cluster.transport import Server
 from tf2rl_ports.ports.apex.settings import ApexSettings
-
-logger = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.2
 _SHUTDOWN_SECONDS = 5.0

@@ -6,7 +6,6 @@ Both ends derive the learner's and the actors' key pairs from the token, so the 
 import contextlib
 import functools
 import hashlib
-import logging
 import os
 import secrets
 import socket
@@ -21,10 +20,9 @@ from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
+from tf2rl_ports.errors import logger
 from tf2rl_ports.ports.apex.cluster.roles import TOKEN_VARIABLE, Endpoint, checked_free
 from tf2rl_ports.ports.apex.messages import Message, decode, encode
-
-logger = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 2**26
 _ENVELOPE_BYTES = 100

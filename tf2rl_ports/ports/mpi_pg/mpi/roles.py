@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import logging
 import signal
 from collections.abc import Callable, Iterator, Sequence
 
 from tf2rl_ports.agents.policy_gradient import PolicyGradient
 from tf2rl_ports.compute.devices import Devices
 from tf2rl_ports.config.resolved import Config
+from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.processes import end_all, spawn_with_pipe
 from tf2rl_ports.parallel.stopping import signals_handled_by
 from tf2rl_ports.ports.mpi_pg import given_place, players_variables
@@ -17,8 +17,6 @@ from tf2rl_ports.ports.mpi_pg.mpi import ranks
 from tf2rl_ports.run.folder import RunSummary
 from tf2rl_ports.training.job import Job
 from tf2rl_ports.training.registry import port_of
-
-logger = logging.getLogger(__name__)
 
 Train = Callable[[Job, ranks.Others], RunSummary]
 
