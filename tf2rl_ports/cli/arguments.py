@@ -2,12 +2,27 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any
 
 Argument = methodcaller
 """Adds itself to the parser that it is called with."""
+
+
+class Commands(dict[str, Any]):
+    """Decorates the functions of some commands. A function's docstring is its command's help."""
+
+    def __call__(self, name: str, *own: Argument) -> Callable[[Callable[..., None]], Any]:
+        return lambda function: self.setdefault(name, (function, own))[0]
+
+    def add_to(self, subparsers: argparse._SubParsersAction) -> None:
+        for name, (function, own) in self.items():
+            about = function.__doc__ or ""
+            parser = subparsers.add_parser(name, help=about.partition("\n")[0], description=about)
+            parser.set_defaults(handler=function)
+            for add_to in own:
+                add_to(parser)
 
 
 def text(names: str, metavar: str, help: str, **options: Any) -> Argument:

@@ -1,34 +1,18 @@
 """The commands. Each gets its arguments as keywords, and imports what it needs, so that `--help` answers at once."""
 
-import argparse
 import shlex
-from collections.abc import Callable
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 import tf2rl_ports
 from tf2rl_ports.cli import arguments
-from tf2rl_ports.cli.arguments import Argument, number, repeatable, switch, text, truth
+from tf2rl_ports.cli.arguments import number, repeatable, switch, text, truth
 
-_COMMANDS: dict[str, tuple[Callable[..., None], tuple[Argument, ...]]] = {}
-
-
-def add_commands(commands: argparse._SubParsersAction) -> None:
-    for name, (function, own) in _COMMANDS.items():
-        about = function.__doc__ or ""
-        parser = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        parser.set_defaults(handler=function)
-        for add_to in own:
-            add_to(parser)
+command = arguments.Commands()
 
 
-def _command(name: str, *own: Argument) -> Callable[[Callable[..., None]], Any]:
-    """The function's docstring is the command's help."""
-    return lambda function: _COMMANDS.setdefault(name, (function, own))
-
-
-@_command("list")
+@command("list")
 def _list() -> None:
     """List the presets and the trained policies."""
     from tf2rl_ports.run.console import aligned
@@ -43,7 +27,7 @@ def _list() -> None:
     print(aligned([("TRAINED POLICY", "RETURN", "STEPS", "MADE BY"), *trained]))
 
 
-@_command("show", *arguments.CONFIGURATION)
+@command("show", *arguments.CONFIGURATION)
 def _show(target: str, gin_file: list, bindings: list, trust: bool, config: str, **flags: Any) -> None:
     """Explain every setting, and say what a run needs and reaches."""
     from tf2rl_ports.training.configure import read_target
@@ -55,7 +39,7 @@ def _show(target: str, gin_file: list, bindings: list, trust: bool, config: str,
     print(explained(resolved, chosen.preset))
 
 
-@_command(
+@command(
     "train",
     *arguments.CONFIGURATION,
     text("--out", "DIR", "the run folder (default: runs/<port>-<name>-seed<seed>)"),
@@ -95,7 +79,7 @@ def _train(**options: Any) -> None:
             )
 
 
-@_command(
+@command(
     "eval",
     *arguments.POLICY,
     number("--episodes", "episodes per task", default=10),
@@ -114,7 +98,7 @@ def _evaluate(json: bool, **options: Any) -> None:
         print(f"{result.text()}\nThat is the policy of step {result.agent_steps:,}.")
 
 
-@_command("export", *arguments.POLICY, text("folder", "NAME", "a new folder, or a .tflite or .onnx file"))
+@command("export", *arguments.POLICY, text("folder", "NAME", "a new folder, or a .tflite or .onnx file"))
 def _export(**options: Any) -> None:
     """Write a run's policy as a SavedModel, or for LiteRT or ONNX."""
     folder = tf2rl_ports.export(**options)
@@ -125,7 +109,7 @@ def _export(**options: Any) -> None:
         print(f"Exported {folder}.")
 
 
-@_command(
+@command(
     "import",
     text("target", "TARGET", "a preset, a .gin file or a port's name, as for train"),
     text("old_checkpoint", "OLD_CHECKPOINT", "the original's folder, or a prefix in it"),
@@ -141,7 +125,7 @@ def _import(**options: Any) -> None:
     print(f"  tf2rl-ports eval {folder}\n  tf2rl-ports train {folder} --steps N")
 
 
-@_command(
+@command(
     "status",
     text("folders", "DIR", "(default: runs)", nargs="*", default=["runs"]),
     switch("--json", "print a JSON list, with an object for each run"),
@@ -165,7 +149,7 @@ def _status(folders: list[str], json: bool) -> None:
         print("\nTo continue one from its last checkpoint: tf2rl-ports train RUN")
 
 
-@_command(
+@command(
     "report",
     text("runs", "RUN", "a run folder, or a folder that holds some", nargs="+"),
     text("--out", "FILE", "a .html page, or one .pdf, .svg, .png, .tex or .md file", default="report.html"),
@@ -183,7 +167,7 @@ def _show_report(report: "tf2rl_ports.Report", page: Path) -> None:
     print(f"{report}\n\nThe report is {page}{beside}.")
 
 
-@_command(
+@command(
     "reproduce",
     text("presets", "PRESET", "such as dqn/cartpole; or a .gin file", nargs="+"),
     number("--seeds", "how many seeds", default=3),

@@ -23,8 +23,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=tf2rl_ports.__version__)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    commands.add_commands(subparsers)
-    scene.add_commands(subparsers)
+    commands.command.add_to(subparsers)
+    of_scenes = subparsers.add_parser("scene", help="make, check or add features to navigation scene files")
+    scene.action.add_to(of_scenes.add_subparsers(metavar="ACTION", required=True))
     return parser
 
 

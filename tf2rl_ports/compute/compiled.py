@@ -1,6 +1,5 @@
 """A `tf.function` that is traced once and then called with NumPy arrays at the least cost."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -45,11 +44,7 @@ class Compiled:
 
     def on_tensors(self, *arguments: Any) -> Sequence[tf.Tensor]:
         """For values that only pass from one compiled call to another: the results are flat, and stay tensors."""
-        inputs = [
-            value if isinstance(value, tf.Tensor) else np.asarray(value, dtype)
-            for value, dtype in zip(arguments, self._dtypes, strict=True)
-        ]
-        return self._execute(inputs)
+        return self._execute(_as_arrays(arguments, self._dtypes))
 
 
 def _packed(structure: Any, values: Iterator[Any]) -> Any:
@@ -66,32 +61,28 @@ def _packed(structure: Any, values: Iterator[Any]) -> Any:
 class Eager:
     """Stands in for `Compiled` and compiles nothing, so that `print` and `breakpoint()` see values."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        signature: Sequence[tf.TensorSpec],
-        scope: Callable[[], contextlib.AbstractContextManager[Any]],
-    ) -> None:
-        self._function, self._signature, self._scope = function, signature, scope
-
-    def on_tensors(self, *arguments: Any) -> list[tf.Tensor]:
-        return [each for each in tf.nest.flatten(self._run(arguments)) if each is not None]
+    def __init__(self, function: Callable[..., Any], signature: Sequence[tf.TensorSpec], scope: Any) -> None:
+        self._function, self._scope = function, scope
+        self._dtypes = [spec.dtype.as_numpy_dtype for spec in signature]
 
     def __call__(self, *arguments: Any) -> Any:
         return tf.nest.map_structure(
             lambda each: each if each is None else each.numpy(), self._run(arguments)
         )
 
+    def on_tensors(self, *arguments: Any) -> list[tf.Tensor]:
+        return [each for each in tf.nest.flatten(self._run(arguments)) if each is not None]
+
     def _run(self, arguments: Sequence[Any]) -> Any:
         with self._scope():
-            tensors = [
-                value if tf.is_tensor(value) else tf.constant(np.asarray(value, spec.dtype.as_numpy_dtype))
-                for value, spec in zip(arguments, self._signature, strict=True)
-            ]
-            outputs = self._function(*tensors)
-            return tf.nest.map_structure(
-                lambda each: each if each is None else tf.convert_to_tensor(each), outputs
-            )
+            outputs = self._function(*map(tf.convert_to_tensor, _as_arrays(arguments, self._dtypes)))
+            return tf.nest.map_structure(lambda each: each if each is None else tf.identity(each), outputs)
+
+
+def _as_arrays(arguments: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
+    """Tensors stay as they are."""
+    pairs = zip(arguments, dtypes, strict=True)
+    return [value if isinstance(value, tf.Tensor) else np.asarray(value, dtype) for value, dtype in pairs]
 
 
 @functools.cache
@@ -100,10 +91,8 @@ def _direct_call_works() -> bool:
     try:
         with tf.init_scope(), tf.device(_HOST):
             weight = tf.constant(3.0)
-            concrete = tf.function(lambda x: x * weight, autograph=False).get_concrete_function(
-                tf.TensorSpec([])
-            )
-            (product,) = _direct_call(concrete, _HOST)([np.array(2, np.float32)])
+            traced = tf.function(lambda x: x * weight, [tf.TensorSpec([])], autograph=False)
+            (product,) = _direct_call(traced.get_concrete_function(), _HOST)([np.array(2, np.float32)])
             return bool(product.numpy() == 6)
     except Exception:
         return False

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator
 from tf2rl_ports.config.parts import Part, choice, leaves
 from tf2rl_ports.envs.names import atari_roms, canonical_name
 from tf2rl_ports.envs.reading import Handling, Layout
+from tf2rl_ports.errors import BadInput
 from tf2rl_ports.quantities import Count, Positive, PositiveCount
 
 EnvName = Annotated[str, AfterValidator(canonical_name)]
@@ -82,6 +83,19 @@ class CommonSettings:
     def unused_for(self, images: bool) -> dict[str, str]:
         """The same, once it is known whether the observations hold images."""
         return {}
+
+    def require_steps_within(self, setting: str) -> None:
+        """For the setting at whose step the learning rate reaches zero."""
+        if (self.steps or 0) > (last := getattr(self, setting)):
+            raise BadInput(
+                f"--steps {self.steps:,} lies beyond {setting} = {last:,}, where the learning rate reaches zero. A "
+                f"longer schedule is a new run: raise {setting}, and choose another folder."
+            )
+
+    def unused_without(self, episodes: str) -> dict[str, str]:
+        """`eval_interval`, if the setting of that name leaves an evaluation no episodes."""
+        evaluates = getattr(self, episodes) or self.stop_at_return is not None
+        return used_only(evaluates, f"with {episodes} above 0", "eval_interval")
 
     def for_weights_of(self, trained: Self) -> Self:
         """These settings, mended to play weights that were trained under others. May raise `BadInput`."""

@@ -17,6 +17,7 @@ from tf2rl_ports.agents.base import Learn
 from tf2rl_ports.compute.distinct_patches import leading_convolutions
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
 from tf2rl_ports.loops.bursts import can_burst, in_turn, trial_prepare
+from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.replay import Replay
 from tf2rl_ports.run.run import Run
 
@@ -140,24 +141,15 @@ class LearningAhead:
 
     def _learn(self, learn: Learn, *arguments: Any) -> Any:
         def with_weights(batch: Any, learning_rate: tf.Tensor) -> Any:
-            metrics = learn(batch, learning_rate)
-            return {
-                **metrics,
-                "weights": [tf.reshape(each.value, [-1]) for each in self._agent.model.weights],
-            }
+            return {**learn(batch, learning_rate), "weights": [weights.joined(self._agent.model.weights)]}
 
-        # Each output of a compiled call has a cost, so variables of one type are joined.
-        before = [tf.concat([tf.reshape(each, [-1]) for each in group], 0) for group in self._by_type()]
-        return before, in_turn(with_weights, *arguments)
+        return list(map(weights.joined, self._by_type())), in_turn(with_weights, *arguments)
 
     def _write(self, joined: list[tf.Tensor]) -> None:
         for group, values in zip(self._by_type(), joined, strict=True):
-            parts = tf.split(values, [each.shape.num_elements() for each in group])
-            for variable, part in zip(group, parts, strict=True):
-                variable.assign(tf.reshape(part, variable.shape))
+            weights.assign_joined(group, values)
 
     def _by_type(self) -> list[list[tf.Variable]]:
-        groups = collections.defaultdict(list)
-        for variable in self._agent.holdings.variables():
-            groups[variable.dtype].append(variable)
-        return list(groups.values())
+        variables = self._agent.holdings.variables()
+        dtypes = dict.fromkeys(each.dtype for each in variables)
+        return [[each for each in variables if each.dtype == dtype] for dtype in dtypes]

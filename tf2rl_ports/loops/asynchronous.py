@@ -7,7 +7,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.agents.holdings import without_weights
@@ -23,18 +23,8 @@ A = TypeVar("A", bound=Agent)
 _SUPERVISE_SECONDS = 1.0
 
 
-class Worker(Protocol):
-    """An environment, and the agent that plays it."""
-
-    @property
-    def agent(self) -> Any: ...
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> Any: ...
-
-
-W = TypeVar("W", bound=Worker)
+W = TypeVar("W", bound=Any)
+"""A worker: it has an environment, the `agent` that plays it, and `state` and `restore`."""
 
 
 def thread_agents(agent: A, devices: Devices, kinds: Sequence[Hashable]) -> list[A]:

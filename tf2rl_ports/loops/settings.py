@@ -136,11 +136,8 @@ class OnPolicySettings(LoopSettings):
                 f"minibatches = {self.minibatches} does not divide a rollout of {self.num_envs} x "
                 f"{self.rollout_steps} steps. Change minibatches, num_envs or rollout_steps."
             )
-        if (self.steps or 0) > self.total_steps and self.final_learning_rate == 0:
-            raise BadInput(
-                f"--steps {self.steps:,} lies beyond total_steps = {self.total_steps:,}, where the learning rate "
-                "reaches zero. A longer schedule is a new run: raise total_steps, and choose another folder."
-            )
+        if self.final_learning_rate == 0:
+            self.require_steps_within("total_steps")
 
     @property
     def rollout_size(self) -> int:

@@ -139,3 +139,14 @@ class _OnOtherWeights(keras.Model):
             if (value := scope.get_current_value(each)) is not before.get(id(each)):
                 own.get(id(each), each).assign(value)
         return outputs
+
+
+def joined(variables: Sequence[Any]) -> tf.Tensor:
+    """Variables of one type, end to end. Each input and output of a compiled call has a cost."""
+    return tf.concat([tf.reshape(backing(each), [-1]) for each in variables], 0)
+
+
+def assign_joined(variables: Sequence[tf.Variable], vector: tf.Tensor) -> None:
+    parts = tf.split(vector, [each.shape.num_elements() for each in variables])
+    for variable, part in zip(variables, parts, strict=True):
+        variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))

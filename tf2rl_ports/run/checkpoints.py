@@ -64,13 +64,10 @@ class Checkpoint:
         later, earlier = self.manifest.get("lineage"), other.manifest.get("lineage")
         if not (later and earlier):
             # Older manifests have no lineage. But each attempt began an event file with a name of its own.
-            later, earlier = (
-                self.log_sizes,
-                {name: size for name, size in other.log_sizes.items() if is_event_file(name)},
-            )
-        return other.steps <= self.steps and all(
-            later.get(attempt, -1) >= end for attempt, end in earlier.items()
-        )
+            later = self.log_sizes
+            earlier = {name: size for name, size in other.log_sizes.items() if is_event_file(name)}
+        has_each_attempt = all(later.get(attempt, -1) >= end for attempt, end in earlier.items())
+        return other.steps <= self.steps and has_each_attempt
 
     def setting(self, name: str) -> Any:
         """The value of a common setting that is plain data; None if the run is older than that setting."""
@@ -183,9 +180,8 @@ class Checkpoints:
             write_text(staging / "manifest.json", json.dumps(manifest, indent=1))
             sync_folder(self.directory / "pieces")
             sync_folder(staging)
-            path = staging.rename(
-                self.directory / f"{serial:06d}-{sha256_of(staging / 'manifest.json')[:16]}"
-            )
+            checksum = sha256_of(staging / "manifest.json")
+            path = staging.rename(self.directory / f"{serial:06d}-{checksum[:16]}")
             sync_folder(self.directory)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -206,9 +202,7 @@ class Checkpoints:
         return ""
 
     def _stored(self, piece: Piece) -> str | None:
-        return self._written_ahead.get(piece.key) or (
-            self._base.pieces.get(piece.key) if self._base else None
-        )
+        return self._written_ahead.get(piece.key) or (self._base.pieces if self._base else {}).get(piece.key)
 
     def _store(self, piece: Piece) -> int:
         """Writes a piece unless it is there. Returns how many bytes of memory it wrote."""

@@ -173,11 +173,8 @@ class ActorCriticSettings(LoopSettings):
     """Shows the screens of A3C's threads in one window."""
 
     def __post_init__(self) -> None:
-        if self.steps is not None and self.steps > self.T_max and not self.min_lr:
-            raise BadInput(
-                f"--steps {self.steps:,} lies beyond T_max = {self.T_max:,}, where the learning rate reaches "
-                "zero. A longer schedule is a new run: raise T_max, and choose another folder."
-            )
+        if not self.min_lr:
+            self.require_steps_within("T_max")
         if self.model.name.rpartition("/")[2] not in MODELS:
             raise BadInput(
                 f"model must be one of {', '.join(MODELS)}. Bind a network of your own to `network`."
@@ -193,7 +190,6 @@ class ActorCriticSettings(LoopSettings):
         head, frames = self.model().head, self.env == CATCH or all(self.plays_atari)
         layers = ("conv_filters", "fc_units", "hidden_units", "hidden_activation")
         rmsprop = self.optimizer.function not in (Adam, keras_optimizer)
-        evaluates = self.eval_episodes or self.stop_at_return is not None
         return (
             super().unused()
             | used_only(frames, "to Atari and Catch", "im_h", "im_w", "stacked_frames")
@@ -204,7 +200,7 @@ class ActorCriticSettings(LoopSettings):
             | used_only(head == "lpq", "to @a3clpq", "lpq_temp")
             | used_only(head == "glpq", "to @a3cglpq", "lpq_p0", "lpq_pN")
             | used_only(rmsprop, "to @rmsprop", "rms_decay", "rms_epsilon", "initial_mean_square")
-            | used_only(evaluates, "with eval_episodes above 0", "eval_interval")
+            | self.unused_without("eval_episodes")
         )
 
     def unused_for(self, images: bool) -> dict[str, str]:

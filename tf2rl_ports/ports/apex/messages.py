@@ -109,6 +109,4 @@ class WeightVector:
         self._agent.holdings.finalize()
 
     def _assign(self, vector: tf.Tensor) -> None:
-        parts = tf.split(vector, [math.prod(each.shape) for each in self._variables])
-        for variable, part in zip(self._variables, parts, strict=True):
-            variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
+        weights.assign_joined(self._variables, vector)

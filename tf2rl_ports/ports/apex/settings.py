@@ -213,12 +213,11 @@ class ApexSettings(EnvSettings):
 
     def unused(self) -> dict[str, str]:
         layers = ("conv_filters", "hidden_units", "head_units", "head")
-        evaluates = self.num_eval_episodes or self.stop_at_return is not None
         return (
             super().unused()
             | used_only(not all(self.plays_atari), "without images", "hidden_units")
             | used_only(not self.network, "to the built-in networks", *layers)
-            | used_only(evaluates, "with num_eval_episodes above 0", "eval_interval")
+            | self.unused_without("num_eval_episodes")
         )
 
     def unused_for(self, images: bool) -> dict[str, str]:

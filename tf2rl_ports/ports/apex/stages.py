@@ -37,11 +37,12 @@ def origins_atari(
     """
     skip = old_frameskip(game)
     env = emulator(game, frameskip=skip, sticky_actions=0.0, max_frames=_OLD_STEP_LIMIT * skip)
-    env = MaxOverSteps(env, max_over_steps)
+    if max_over_steps > 1:  # The screens lie a whole step apart, so what moves shows twice.
+        latest = gym.wrappers.FrameStackObservation(env, max_over_steps)
+        env = gym.wrappers.TransformObservation(latest, np.maximum.reduce, env.observation_space)
     conversion = Conversion(_playing_field, truncates=True, pooled_steps=max_over_steps)
-    env = FrameStack(
-        FireOnReset(env) if has_fire(env) else env, cropped_frame, stacked_frames, padding, conversion
-    )
+    env = FireOnReset(env) if has_fire(env) else env
+    env = FrameStack(env, cropped_frame, stacked_frames, padding, conversion)
     if life_change_reward is None:
         return env
     return LifePenalty(env, life_change_reward, initial_lives, game_over_is_terminal)
@@ -56,23 +57,6 @@ def cropped_frame(screen: np.ndarray) -> np.ndarray:
 
 def _playing_field(grey: np.ndarray) -> np.ndarray:
     return cv2.resize(grey, (84, 110), interpolation=cv2.INTER_AREA)[18:102]
-
-
-class MaxOverSteps(gym.ObservationWrapper):
-    """The per-pixel maximum of the latest screens. They lie a whole step apart, so what moves shows twice."""
-
-    def __init__(self, env: gym.Env, count: int) -> None:
-        super().__init__(env)
-        self._count = count
-        self._screens: list[np.ndarray] = []
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        self._screens = []
-        return super().reset(seed=seed, options=options)
-
-    def observation(self, observation: np.ndarray) -> np.ndarray:
-        self._screens = [*self._screens, observation][-self._count :]
-        return np.maximum.reduce(self._screens)
 
 
 class LifePenalty(gym.Wrapper):

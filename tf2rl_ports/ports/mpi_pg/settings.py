@@ -139,17 +139,14 @@ class MpiPgSettings(EnvSettings):
             )
 
     def unused(self) -> dict[str, str]:
-        evaluates = self.num_eval_episodes or self.stop_at_return is not None
+        adam = ("adam_beta1", "adam_beta2", "adam_epsilon")
+        layers = ("hidden_units", "trunk_pool", "head_units")
         return (
             super().unused()
-            | used_only(
-                not self.optimizer, "with optimizer = None", "adam_beta1", "adam_beta2", "adam_epsilon"
-            )
+            | used_only(not self.optimizer, "with optimizer = None", *adam)
             | used_only(not all(self.plays_atari), "without images", "hidden_units")
-            | used_only(
-                not self.network, "to the built-in networks", "hidden_units", "trunk_pool", "head_units"
-            )
-            | used_only(evaluates, "with num_eval_episodes above 0", "eval_interval")
+            | used_only(not self.network, "to the built-in networks", *layers)
+            | self.unused_without("num_eval_episodes")
         )
 
     def unused_for(self, images: bool) -> dict[str, str]:

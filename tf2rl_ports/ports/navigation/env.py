@@ -41,12 +41,12 @@ class NavigationEnv(gymnasium.Env):
         self._history_length = history_length
         self._rewards = {"goal": reward_goal, "collision": reward_collision, "move": reward_move}
         self._freeze_history_on_collision = freeze_history_on_collision
-        self.state = goal  # as after an episode: only a reset may follow
+        self.state, self.steps, self.collided = goal, 0, False  # as after an episode: only a reset may follow
         self._frames = np.zeros(history_length, np.int32)
         self._target: np.ndarray = np.empty(0)
         self.action_space = spaces.Discrete(ACTIONS)
         self.observation_space = spaces.Dict(
-            history=stack_space(history_length), target=stack_space(history_length)
+            {name: stack_space(history_length) for name in ("history", "target")}
         )
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Observation, dict]:
@@ -58,12 +58,12 @@ class NavigationEnv(gymnasium.Env):
             raise BadInput(
                 f"{self.scene.path}: an episode to goal {self.goal} cannot start in state {start}."
             )
-        self.state = int(start)
+        self.state, self.steps, self.collided = int(start), 0, False
         self._frames = np.full(self._history_length, self._draw_frame(self.state), np.int32)
         # Always the first vector, so that a replayed transition has the target that was played.
         goal_frame = self.goal * self.scene.features.shape[1]
         self._target = self.scene.stack(np.full(self._history_length, goal_frame))
-        return self._observe(collided=False)
+        return self._observe()
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict]:
         if self.state == self.goal:
@@ -71,14 +71,14 @@ class NavigationEnv(gymnasium.Env):
         if not 0 <= action < ACTIONS:
             raise BadInput(f"An action is 0 (forward), 1 (right), 2 (left) or 3 (backward), not {action}.")
         next_state = int(self.scene.graph[self.state, action])
-        collided = next_state == COLLISION
-        if not collided:
+        self.steps, self.collided = self.steps + 1, next_state == COLLISION
+        if not self.collided:
             self.state = next_state
-        if not (collided and self._freeze_history_on_collision):
+        if not (self.collided and self._freeze_history_on_collision):
             self._frames = np.array([*self._frames[1:], self._draw_frame(self.state)], np.int32)
         arrived = self.state == self.goal
-        reward = self._rewards["goal" if arrived else "collision" if collided else "move"]
-        observation, info = self._observe(collided)
+        reward = self._rewards["goal" if arrived else "collision" if self.collided else "move"]
+        observation, info = self._observe()
         return observation, float(reward), arrived, False, info
 
     def render(self) -> np.ndarray | None:  # type: ignore[override]
@@ -88,9 +88,9 @@ class NavigationEnv(gymnasium.Env):
         per_state = self.scene.features.shape[1]
         return state * per_state + (int(self.np_random.integers(per_state)) if per_state > 1 else 0)
 
-    def _observe(self, collided: bool) -> tuple[Observation, dict]:
+    def _observe(self) -> tuple[Observation, dict]:
         observation = {"history": self.scene.stack(self._frames), "target": self._target.copy()}
-        return observation, {"state": self.state, "collided": collided, "frames": self._frames.copy()}
+        return observation, {"state": self.state, "collided": self.collided, "frames": self._frames.copy()}
 
 
 def stack_space(history_length: int) -> spaces.Box:

@@ -14,13 +14,7 @@ from tf2rl_ports.policy.policy import Policy
 from tf2rl_ports.ports.navigation.pictures import GoalBeside, save_paths
 from tf2rl_ports.ports.navigation.scenes.graph import UNREACHABLE, random_walk
 from tf2rl_ports.ports.navigation.settings import NavigationSettings
-from tf2rl_ports.ports.navigation.tasks import (
-    Task,
-    Walk,
-    distances_from_trained,
-    evaluation_tasks,
-    make_task_env,
-)
+from tf2rl_ports.ports.navigation.tasks import Task, Walk, evaluation_tasks, make_task_env
 from tf2rl_ports.rl.seeds import derived_seed, stream
 
 _REMEMBERED_HISTORIES = 4096
@@ -50,9 +44,7 @@ class NavigationEvaluation(Evaluation):
     @property
     def spl(self) -> float:
         """Success weighted by path length (Anderson et al., 2018), with lengths counted in actions."""
-        return self._mean(
-            lambda walk: walk.arrived * walk.shortest_path / max(walk.length, walk.shortest_path)
-        )
+        return self._mean(lambda one: one.arrived * one.shortest_path / max(one.length, one.shortest_path))
 
     @property
     def mean_collisions(self) -> float:
@@ -132,16 +124,16 @@ def evaluate_tasks(
             trained=all(walk.task.goal in settings.tasks[walk.task.scene_name] for walk in walks),
         )
 
+    def scored_by(key: Callable[[Walk], Any]) -> dict[Any, NavigationEvaluation]:
+        return {name: scored(part) for name, part in _grouped(walks, key).items()}
+
     result = scored(walks)
-    result.tasks = {name: scored(part) for name, part in _grouped(walks, lambda w: w.task.name).items()}
-    result.scenes = {
-        name: scored(part) for name, part in _grouped(walks, lambda w: w.task.scene_name).items()
-    }
+    result.tasks = scored_by(lambda walk: walk.task.name)
+    result.scenes = scored_by(lambda walk: walk.task.scene_name)
     if not result.trained:
         tasks = {walk.task for walk in walks}
-        distance = {task: int(distances_from_trained(settings, task)[task.goal]) for task in tasks}
-        groups = _grouped(walks, lambda walk: distance[walk.task])
-        result.distances = {key: scored(groups[key]) for key in sorted(groups)}
+        distance = {task: int(task.distances_from_trained(settings)[task.goal]) for task in tasks}
+        result.distances = dict(sorted(scored_by(lambda walk: distance[walk.task]).items()))
     return result
 
 

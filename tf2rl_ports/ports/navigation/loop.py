@@ -5,7 +5,6 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from tf2rl_ports.envs.player import Player
 from tf2rl_ports.errors import BadInput, require_finite
 from tf2rl_ports.loops.asynchronous import AsynchronousLoop
 from tf2rl_ports.loops.base import EvaluationSchedule, Saved
+from tf2rl_ports.loops.bursts import mean_of
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings, NavigationSettings
@@ -83,15 +83,16 @@ class Memory:
     """A worker's ring of transitions. A history is stored as its frame numbers: 16 bytes in place of 32 KB."""
 
     def __init__(self, capacity: int, history_length: int) -> None:
-        frames = np.dtype((np.int32, (history_length,)))
-        self._types = {
-            "frames": frames,
-            "action": "i4",
-            "reward": "f4",
-            "next_frames": frames,
-            "terminal": "?",
-        }
-        self.rows, self.stored = np.zeros(capacity, list(self._types.items())), 0
+        frames = ("i4", (history_length,))
+        row = [
+            ("frames", *frames),
+            ("action", "i4"),
+            ("reward", "f4"),
+            ("next_frames", *frames),
+            ("terminal", "?"),
+        ]
+        self.rows: Any = np.zeros(capacity, row)
+        self.stored = 0
 
     def __len__(self) -> int:
         return min(self.stored, len(self.rows))
@@ -101,14 +102,12 @@ class Memory:
         self.stored += 1
 
     def state(self) -> State:
-        return {
-            "stored": self.stored,
-            "columns": [self.rows[name][: len(self)].copy() for name in self._types],
-        }
+        columns = [self.rows[name][: len(self)].copy() for name in self.rows.dtype.names]
+        return {"stored": self.stored, "columns": columns}
 
     def restore(self, state: State) -> None:
         self.stored = state["stored"]
-        for name, saved in zip(self._types, state["columns"], strict=True):
+        for name, saved in zip(self.rows.dtype.names, state["columns"], strict=True):
             self.rows[name][: len(self)] = saved
 
 
@@ -229,8 +228,8 @@ class NavigationLoop(AsynchronousLoop[Worker[Any, Any]]):
 
     def _log_metrics(self, run: Run) -> None:
         """The means over all workers' updates since the last time."""
-        if updates := self._unlogged:
-            run.log({name: fmean(each[name] for each in updates if name in each) for name in updates[-1]})
+        if self._unlogged:
+            run.log(mean_of(self._unlogged))
             self._unlogged = []
 
     def _fingerprints(self) -> dict[str, tuple[int, np.ndarray]]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import gymnasium as gym
@@ -33,26 +33,15 @@ class GoalBeside(gym.Wrapper):
         assert isinstance(env.unwrapped, NavigationEnv)
         self._inner = env.unwrapped
         self._goal_half = _captioned(self._inner.scene.view(self._inner.goal), f"goal: {title}", _WHITE)
-        self._steps, self._collided = 0, False
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        self._steps, self._collided = 0, False
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
-        outcome = self.env.step(action)
-        self._steps, self._collided = self._steps + 1, outcome[4]["collided"]
-        return outcome
 
     def render(self) -> Any:
-        caption, colour = f"step {self._steps}" if self._steps else "start", _WHITE
-        if self._inner.state == self._inner.goal:
+        inner = self._inner
+        caption, colour = f"step {inner.steps}" if inner.steps else "start", _WHITE
+        if inner.state == inner.goal:
             caption, colour = f"{caption}: arrived", _GREEN
-        elif self._collided:
+        elif inner.collided:
             caption, colour = f"{caption}: collision", _RED
-        return np.hstack(
-            [_captioned(self._inner.scene.view(self._inner.state), caption, colour), self._goal_half]
-        )
+        return np.hstack([_captioned(inner.scene.view(inner.state), caption, colour), self._goal_half])
 
 
 def _captioned(view: np.ndarray, caption: str, colour: tuple[int, ...]) -> np.ndarray:

@@ -62,11 +62,7 @@ class NavigationPort(GymPort[S]):
         return envs[0]
 
     def plan(self, settings: S) -> Plan:
-        if (settings.steps or 0) > settings.max_steps:
-            raise BadInput(
-                f"--steps {settings.steps:,} lies beyond max_steps = {settings.max_steps:,}, where the "
-                "learning rate reaches zero. For a longer schedule, raise max_steps in a new run."
-            )
+        settings.require_steps_within("max_steps")
         for scene in settings.eval_tasks or {}:
             settings.head_of(scene)
         scenes = ", ".join(settings.scenes)

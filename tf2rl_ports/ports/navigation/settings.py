@@ -154,9 +154,7 @@ class NavigationSettings(CommonSettings):
             **used_only(False, "to Conv2D and Dense layers, and this network has none", "precision"),
             **used_only(not self.optimizer, "to the origin's RMSProp", *rmsprop),
             **used_only(self.held_out_distances, "with held_out_distances", "held_out_goals"),
-            **used_only(
-                self.eval_episodes or self.stop_at_return is not None, "with eval_episodes", "eval_interval"
-            ),
+            **self.unused_without("eval_episodes"),
         }
 
     def for_weights_of(self, trained: Self) -> Self:

@@ -27,6 +27,11 @@ class Task:
     def name(self) -> str:
         return f"{self.scene_name}-{self.goal}"
 
+    def distances_from_trained(self, settings: NavigationSettings) -> np.ndarray:
+        """For each state of the scene, the fewest actions from a trained goal to it; -1 if none leads there."""
+        paths = self.scene.distances[list(settings.tasks[self.scene_name])]
+        return np.ma.masked_equal(paths, UNREACHABLE).min(axis=0).filled(UNREACHABLE)
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -70,7 +75,7 @@ def evaluation_tasks(settings: NavigationSettings) -> list[Task]:
     """`eval_tasks` or else the trained tasks, and then in each of their scenes the held-out goals."""
     tasks = load_tasks(settings, settings.eval_tasks or settings.tasks)
     for name, task in {task.scene_name: task for task in tasks}.items():
-        distances = distances_from_trained(settings, task)
+        distances = task.distances_from_trained(settings)
         listed = {each.goal for each in tasks if each.scene_name == name}
         for distance in sorted(set(settings.held_out_distances)):
             states = np.flatnonzero(distances == distance)
@@ -82,12 +87,6 @@ def evaluation_tasks(settings: NavigationSettings) -> list[Task]:
     return tasks
 
 
-def distances_from_trained(settings: NavigationSettings, task: Task) -> np.ndarray:
-    """For each state of the task's scene, the fewest actions from a trained goal to it; -1 if none leads there."""
-    paths = task.scene.distances[list(settings.tasks[task.scene_name])]
-    return np.ma.masked_equal(paths, UNREACHABLE).min(axis=0).filled(UNREACHABLE)
-
-
 def spaces_of(settings: NavigationSettings) -> Spaces:
     """What a policy sees: the environment's observation, and which head to use."""
     stack, scene = stack_space(settings.history_length), gym.spaces.Discrete(len(settings.scenes))
@@ -95,15 +94,14 @@ def spaces_of(settings: NavigationSettings) -> Spaces:
 
 
 def make_task_env(settings: NavigationSettings, task: Task, max_steps: int) -> gym.Env:
-    env = NavigationEnv(
-        task.scene,
-        task.goal,
-        history_length=settings.history_length,
-        reward_goal=settings.reward_goal,
-        reward_collision=settings.reward_collision,
-        reward_move=settings.reward_move,
-        freeze_history_on_collision=settings.freeze_history_on_collision,
+    rules = (
+        "history_length",
+        "reward_goal",
+        "reward_collision",
+        "reward_move",
+        "freeze_history_on_collision",
     )
+    env = NavigationEnv(task.scene, task.goal, **{name: getattr(settings, name) for name in rules})
     space = spaces_of(settings).observation
     with_scene = gym.wrappers.TransformObservation(env, lambda seen: {**seen, "scene": task.head}, space)
     return gym.wrappers.TimeLimit(with_scene, max_steps)

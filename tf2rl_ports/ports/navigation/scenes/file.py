@@ -90,14 +90,6 @@ def require_own_features(path: Path) -> None:
             raise BadInput(f"{path} has features from elsewhere. Give --out, or replace them with --force.")
 
 
-def as_rgb(views: np.ndarray) -> np.ndarray:
-    """Views of any numeric type as uint8. Floats that never exceed 1 are taken to span 0 to 1."""
-    if views.dtype.kind == "f":
-        views = np.nan_to_num(views)
-        views = np.rint(views * 255 if views.max() <= 1 else views)
-    return np.clip(views, 0, 255).astype(np.uint8)
-
-
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name beside `path`. What is written there takes the place of `path` once it is whole."""

@@ -1,6 +1,7 @@
 """What follows from a scene's graph: [N, 4] next states, with -1 for a collision."""
 
 import numpy as np
+import scipy
 
 FORWARD, TURN_RIGHT, TURN_LEFT, BACKWARD = range(4)
 ACTIONS = 4
@@ -17,17 +18,11 @@ def successors(graph: np.ndarray) -> np.ndarray:
 
 
 def distances_to(graph: np.ndarray, goals: np.ndarray) -> np.ndarray:
-    """[N, goals] fewest actions from each state to each goal, by breadth-first search from all at once."""
-    after = successors(graph)
-    reached = np.arange(len(graph))[:, None] == goals
-    distances = np.where(reached, 0, UNREACHABLE).astype(np.int32)
-    for distance in range(1, len(graph)):
-        frontier = reached[after].any(axis=1) & ~reached
-        if not frontier.any():
-            break
-        distances[frontier] = distance
-        reached |= frontier
-    return distances
+    """[N, goals] fewest actions from each state to each goal."""
+    edges = successors(graph).ravel(), np.arange(len(graph)).repeat(ACTIONS)
+    backwards = scipy.sparse.csr_matrix((np.ones(graph.size), edges), shape=(len(graph), len(graph)))
+    distances = scipy.sparse.csgraph.dijkstra(backwards, indices=goals, unweighted=True).T
+    return np.nan_to_num(distances, copy=False, posinf=UNREACHABLE).astype(np.int32)
 
 
 def random_walk(graph: np.ndarray, goal: int, starts: np.ndarray, cap: int) -> float:

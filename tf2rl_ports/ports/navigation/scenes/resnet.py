@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.policy.video import as_rgb
 from tf2rl_ports.ports.navigation.scenes import file as scene_file
 
 _INPUT_SIZE = (224, 224)
@@ -35,7 +36,7 @@ def write_resnet_features(path: Path, out: Path, weights: Path | None) -> None:
 
 
 def resnet_features(model: keras.Model, views: np.ndarray) -> np.ndarray:
-    resized = [cv2.resize(scene_file.as_rgb(v), _INPUT_SIZE, interpolation=cv2.INTER_AREA) for v in views]
+    resized = [cv2.resize(as_rgb(v), _INPUT_SIZE, interpolation=cv2.INTER_AREA) for v in views]
     return model.predict_on_batch(keras.applications.resnet50.preprocess_input(np.array(resized, np.float32)))
 
 

@@ -8,18 +8,12 @@ import h5py
 import numpy as np
 
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.policy.video import as_rgb
 from tf2rl_ports.ports.navigation.scenes import file as scene_file
-from tf2rl_ports.ports.navigation.scenes.graph import (
-    ACTIONS,
-    COLLISION,
-    UNREACHABLE,
-    distances_to,
-    random_walk,
-)
+from tf2rl_ports.ports.navigation.scenes import graph as graphs
 
 FEATURES = 2048
 _ROWS_PER_READ = 256
-
 _RANDOM_WALK_CAP = 10_000
 
 
@@ -56,7 +50,7 @@ class Scene:
         starts = starts[starts != goal]
         if not len(starts):
             raise BadInput(f"{self.path}: goal {goal} is unreachable: no other state has a path to it.")
-        stranded = starts[distances_to(self.graph, np.array([goal]))[starts, 0] == UNREACHABLE]
+        stranded = starts[graphs.distances_to(self.graph, np.array([goal]))[starts, 0] == graphs.UNREACHABLE]
         if len(stranded):
             raise BadInput(
                 f"{self.path}: goal {goal} is unreachable from state {stranded[0]} by the edges of 'graph', "
@@ -67,7 +61,7 @@ class Scene:
     def view(self, state: int) -> np.ndarray:
         """The RGB image of a state, read from the file now."""
         with scene_file.open_scene_file(self.path) as file:
-            return scene_file.as_rgb(scene_file.checked_views(file)[state])
+            return as_rgb(scene_file.checked_views(file)[state])
 
 
 def read_scene(path: str | Path, features_per_state: int | None = 1) -> Scene:
@@ -78,7 +72,7 @@ def read_scene(path: str | Path, features_per_state: int | None = 1) -> Scene:
         if scene_file.has_dataset(file, "observation"):
             scene_file.checked_views(file)
         rotation = scene_file.checked_dataset(file, "rotation", (states,))
-        graph = scene_file.checked_dataset(file, "graph", (states, ACTIONS))
+        graph = scene_file.checked_dataset(file, "graph", (states, graphs.ACTIONS))
         distances = scene_file.checked_dataset(file, "shortest_path_distance", (states, states))
         features = feature_dataset(file)
         scene = Scene(
@@ -160,15 +154,15 @@ def summarize(path: Path, goals: Sequence[int] = ()) -> str:
         f"largest {scene.features.max():.2f}" + (f" ({extractor})" if isinstance(extractor, str) else ""),
         "look-alikes": f"{len(scene) - len({row.tobytes() for row in scene.features[:, 0]})} states "
         "repeat the features of another",
-        "collisions": f"{np.mean(scene.graph == COLLISION):.0%} of the edges",
+        "collisions": f"{np.mean(scene.graph == graphs.COLLISION):.0%} of the edges",
         "shortest paths": f"mean {paths.mean():.1f}, longest {paths.max()}" if len(paths) else "none",
-        "unreachable": f"{np.sum(scene.distances == UNREACHABLE):,} pairs of states",
+        "unreachable": f"{np.sum(scene.distances == graphs.UNREACHABLE):,} pairs of states",
     }
     if len(no_goals):
         rows["unusable goals"] = ", ".join(map(str, no_goals[:20])) + (", ..." if len(no_goals) > 20 else "")
     for goal in goals:
         starts = scene.starts(goal)
-        walk = random_walk(scene.graph, goal, starts, _RANDOM_WALK_CAP)
+        walk = graphs.random_walk(scene.graph, goal, starts, _RANDOM_WALK_CAP)
         rows[f"goal {goal}"] = (
             f"{len(starts)} starts, shortest path {scene.distances[starts, goal].mean():.1f}, "
             f"random walk {walk:.0f}"
