@@ -188,9 +188,8 @@ class Agent(metaclass=_NotesHoldings):
         rows = tf.cast(columns[0].shape[0] or tf.shape(columns[0])[0], tf.float32)
         learnt = set(map(id, variables))
         trained = [each for each in networks if learnt & set(map(id, weights.trainable(each)))]
-        scale = next(
-            (each.loss_scale() for each in self.holdings.optimizers() if each.variables is variables), 1.0
-        )
+        owners = (each for each in self.holdings.optimizers() if each.variables is variables)
+        scale = next((each.loss_scale() for each in owners), 1.0)
         if self.private_weights:
             pairs = zip(self.model.variables, self.private_weights, strict=True)
             private = {id(weight.value): own for weight, own in pairs}

@@ -86,6 +86,5 @@ class DDPG(Agent):
 
     def prepare(self, batch: Transitions) -> Any:
         batch = as_arrays(batch)
-        return batch._replace(
-            action=batch.action.astype(np.float32, copy=False).reshape(len(batch.action), -1)
-        )
+        actions = batch.action.astype(np.float32, copy=False).reshape(len(batch.action), -1)
+        return batch._replace(action=actions)

@@ -35,9 +35,8 @@ class Holdings:
     def follow_shared(self) -> None:
         """Gives a thread's copy what has been assigned to the shared agent meanwhile, as by a callback."""
         now = dict(vars(self._agent.shared))
-        vars(self._agent).update(
-            {name: new for name, new in now.items() if self._of_shared.get(name) is not new}
-        )
+        assigned = {name: new for name, new in now.items() if self._of_shared.get(name) is not new}
+        vars(self._agent).update(assigned)
         self._of_shared = now
 
     def networks(self) -> list[keras.Layer]:
@@ -61,11 +60,7 @@ class Holdings:
         held = [getattr(self._agent, name) for name in self._agent.saved_in_order]
         variables = _variables_in(list(itertools.takewhile(_is_layer, held)))
         weights.restore(variables, state["training_variables"][: len(variables)])
-        return {
-            prefix: each
-            for prefix, each in self.trained_networks().items()
-            if any(each is one for one in held)
-        }
+        return {prefix: each for prefix, each in self.trained_networks().items() if each in held}
 
     def variables(self) -> list[tf.Variable]:
         every = _variables_in([value for name, value in vars(self._agent).items() if name not in _NOT_SAVED])

@@ -1,6 +1,6 @@
 """The target-driven actor-critic of Zhu et al. (2017)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,15 +11,7 @@ from tf2rl_ports.agents.nav_observations import Observation, as_arrays
 from tf2rl_ports.rl.distributions import Softmax, floored_softmax
 from tf2rl_ports.rl.losses import policy_gradient
 from tf2rl_ports.rl.optimizers import Optimizer
-
-
-class Rollout(NamedTuple):
-    """One row for each step."""
-
-    observation: Any
-    action: Any
-    returns: Any
-    """The discounted rewards from that step on, with the value of the state after the last."""
+from tf2rl_ports.rl.rollouts import Rollout
 
 
 class NavA3C(Agent):

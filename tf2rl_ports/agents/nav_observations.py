@@ -28,12 +28,10 @@ def with_histories(observation: Observation, histories: np.ndarray) -> dict[str,
 
 def as_arrays(batch: Batch) -> Batch:
     """A named tuple of observations, `action` and numbers, in the types that a loss expects."""
-    columns = {
-        name: as_batch(column)
-        if "observation" in name
-        else np.asarray(column, "i4" if name == "action" else "f4")
-        for name, column in batch._asdict().items()
-    }
+    columns: dict[str, Any] = {}
+    for name in (name for name in batch._fields if name not in batch._field_defaults):
+        column, dtype = getattr(batch, name), "i4" if name == "action" else "f4"
+        columns[name] = as_batch(column) if "observation" in name else np.asarray(column, dtype)
     rows = {
         name: {part.shape[:1] for part in column.values()} if isinstance(column, dict) else {column.shape}
         for name, column in columns.items()

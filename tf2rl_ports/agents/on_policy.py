@@ -98,9 +98,8 @@ class OnPolicyAgent(Agent):
             forward = functools.partial(self.execute, self.one_step, any_rows=True)
             returns = steps.reward + steps.discount * forward(steps.next_observation, self.memory)[1]
             parameters, values, _ = forward(steps.observation, self.memory)
-            batch = checked(
-                Rollout(steps.observation, steps.action, returns, value=values), self.distribution, 0
-            )
+            rollout = Rollout(steps.observation, steps.action, returns, value=values)
+            batch = checked(rollout, self.distribution, 0)
             return batch._replace(log_probability=self.log_probabilities(parameters, batch.action))
         return checked(batch, self.distribution, self.memory.size)
 

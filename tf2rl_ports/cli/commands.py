@@ -195,6 +195,5 @@ def _reproduce(presets: list[str], out: str, slurm: list, cancel: bool, label: l
         return
     pairs = [option.partition("=") for option in slurm if option is not None]
     sbatch = {key: value if equals else True for key, equals, value in pairs} if slurm else None
-    tf2rl_ports.reproduce(
-        presets, out=out, slurm=sbatch, labels=dict(label), on_report=_show_report, **options
-    )
+    options |= {"slurm": sbatch, "labels": dict(label)}
+    tf2rl_ports.reproduce(presets, out=out, on_report=_show_report, **options)

@@ -66,9 +66,8 @@ class Eager:
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in signature]
 
     def __call__(self, *arguments: Any) -> Any:
-        return tf.nest.map_structure(
-            lambda each: each if each is None else each.numpy(), self._run(arguments)
-        )
+        outputs = self._run(arguments)
+        return tf.nest.map_structure(lambda each: each if each is None else each.numpy(), outputs)
 
     def on_tensors(self, *arguments: Any) -> list[tf.Tensor]:
         return [each for each in tf.nest.flatten(self._run(arguments)) if each is not None]

@@ -118,9 +118,8 @@ class Devices:
             return [tensor[first:end] for tensor in batch]
 
         shares = self._strategy.experimental_distribute_values_from_function(share)
-        summed, joined = self._strategy.run(
-            lambda *own: (self._under_xla(function) if xla else function)(*own), args=tuple(shares)
-        )
+        on_replica = self._under_xla if xla else lambda plain: plain
+        summed, joined = self._strategy.run(lambda *own: on_replica(function)(*own), args=tuple(shares))
         pairs = [(value, value) for value in tf.nest.flatten(summed)]
         totals = self._strategy.extended.batch_reduce_to("SUM", pairs)
         parts = self._strategy.experimental_local_results
@@ -175,9 +174,8 @@ def choose_devices(wanted: int | str = 1, first_gpu: int = 0) -> Devices:
         count = {"cpu": 0, "all": len(present)}.get(str(wanted))
         # If a user's module has run an operation already, it is too late, and placement alone must do.
         with contextlib.suppress(RuntimeError):
-            tf.config.set_visible_devices(
-                present[first_gpu:][: int(wanted) if count is None else count], "GPU"
-            )
+            chosen = present[first_gpu:][: int(wanted) if count is None else count]
+            tf.config.set_visible_devices(chosen, "GPU")
             first_gpu = 0
     return Devices(wanted, first_gpu)
 

@@ -78,9 +78,8 @@ class NumpyNetwork:
     def __call__(self, observation: np.ndarray) -> Any:
         values = [observation]
         for step, inputs in self._steps:
-            values.append(
-                step(values[inputs[0]]) if len(inputs) == 1 else step(*(values[at] for at in inputs))
-            )
+            output = step(values[inputs[0]]) if len(inputs) == 1 else step(*(values[at] for at in inputs))
+            values.append(output)
         return values[-1] if len(self._outputs) == 1 else [values[at] for at in self._outputs]
 
     def read_weights(self) -> None:

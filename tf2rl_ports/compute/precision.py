@@ -36,9 +36,8 @@ def hidden_layers(network: keras.Layer) -> list[keras.Layer]:
     found: list[keras.Layer] = []
     feed_a_product, need_float32 = set[int](), set(map(id, network.outputs))
     for operation in reversed(network.operations):
-        outputs, inputs = (
-            set(map(id, tf.nest.flatten(each))) for each in (operation.output, operation.input)
-        )
+        inputs = set(map(id, tf.nest.flatten(operation.input)))
+        outputs = set(map(id, tf.nest.flatten(operation.output)))
         is_hidden = bool(outputs & feed_a_product) and not outputs & need_float32
         if is_hidden and type(operation) in (*_PRODUCTS, *_BETWEEN):
             found.append(operation)

@@ -60,9 +60,8 @@ def start_tensorflow() -> None:
             for gpu in tf.config.list_physical_devices("GPU"):
                 tf.config.experimental.set_memory_growth(gpu, True)
             cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(
-                cpu, [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
-            )
+            logical = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
+            tf.config.set_logical_device_configuration(cpu, logical)
         # TF32 rounds products to 10 bits, which fails the parity vectors.
         tf.config.experimental.enable_tensor_float_32_execution(False)
     if process_is_ours:

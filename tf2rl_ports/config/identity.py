@@ -28,9 +28,8 @@ class Record:
     @classmethod
     def parse(cls, text: str) -> "Record":
         text = upgrade.upgraded(text)
-        lines = [
-            line.strip().partition("=") for line in text.splitlines() if not line.lstrip().startswith("#")
-        ]
+        code = [line for line in map(str.strip, text.splitlines()) if not line.startswith("#")]
+        lines = [line.partition("=") for line in code]
         bindings = {name.strip(): value.strip() for name, equals, value in lines if equals}
         imports = {line.split()[1] for line, equals, _ in lines if not equals and line.startswith("import ")}
         noted = dict(re.findall(r"^# (Circumstances|Defaults|Sources):(.*)$", text, re.MULTILINE))

@@ -52,9 +52,8 @@ class _Resolver:
         self._owners = {*owners, *settings_type.other_owners}
         self._fields = {field.name: field for field in dataclasses.fields(settings_type)}
         self._choices = {name: each for name, each in self._fields.items() if "options" in each.metadata}
-        self._options = {
-            name: part for each in self._choices.values() for name, part in each.metadata["options"].items()
-        }
+        tables = [each.metadata["options"] for each in self._choices.values()]
+        self._options = {name: part for table in tables for name, part in table.items()}
         self._settings: dict[str, Binding] = {}
         self._arguments: dict[tuple[str, Any, str], Binding] = {}
         """By scope, built-in part and parameter. The part is its function, which may have several names."""

@@ -132,9 +132,8 @@ class EnvSettings(CommonSettings):
     """The edition of the rules by which observations are read. A stored run keeps its own."""
 
     def unused(self) -> dict[str, str]:
-        return super().unused() | used_only(
-            any(self.plays_atari) or not hasattr(self, "atari"), "to Atari games", "atari"
-        )
+        may_apply = any(self.plays_atari) or not hasattr(self, "atari")
+        return super().unused() | used_only(may_apply, "to Atari games", "atari")
 
     @property
     def plays_atari(self) -> list[bool]:

@@ -139,9 +139,8 @@ def is_literal(value: Any) -> bool:
     """Whether gin text can say it exactly."""
     if type(value) in (dict, list, tuple):
         return all(map(is_literal, value.items() if type(value) is dict else value))
-    return (
-        math.isfinite(value) if type(value) is float else type(value) in (type(None), bool, int, str, bytes)
-    )
+    is_finite = type(value) is float and math.isfinite(value)
+    return is_finite or type(value) in (type(None), bool, int, str, bytes)
 
 
 class _Delegate(config_parser.ParserDelegate):

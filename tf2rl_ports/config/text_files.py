@@ -111,9 +111,8 @@ def _as_written(path: Path, fields: np.dtype, growing: bool) -> NDArray[np.void]
     wanted = list(fields.names or ())
     with path.open(encoding="utf-8") as file:
         header = next(file).rstrip("\n").split(",")
-        lines = (
-            line for line in file if line[-1] == "\n" or not growing or line.count(",") + 1 == len(header)
-        )
+        commas = len(header) - 1
+        lines = (line for line in file if line[-1] == "\n" or not growing or line.count(",") == commas)
         every_field = [(name, fields[name] if name in wanted else "S1") for name in header]
         rows = itertools.chain([next(lines)], lines)  # NumPy would warn of a log with none.
         return np.loadtxt(rows, every_field, delimiter=",", quotechar='"', comments=None, ndmin=1)[wanted]
@@ -147,6 +146,5 @@ def _decimal_mark(rows: Sequence[Sequence[str]], delimiter: str) -> str:
 def _plain(cell: str, mark: str) -> str:
     if cell.isdecimal() or not _NUMBER.fullmatch(cell):
         return cell
-    return (
-        re.sub(_THOUSANDS_MARK.format(mark=mark), "", cell).replace(mark, ".").replace("\N{MINUS SIGN}", "-")
-    )
+    ungrouped = re.sub(_THOUSANDS_MARK.format(mark=mark), "", cell)
+    return ungrouped.replace(mark, ".").replace("\N{MINUS SIGN}", "-")

@@ -27,13 +27,11 @@ class Trust:
         Until the port's `built_in` parts are known, references are left for later.
         """
         macros = {f"%{each.owner}" for each in statements if isinstance(each, Binding) and not each.parameter}
-        code = [
-            (name, each) for each in statements for name in _code_in(each, built_in) if name not in macros
-        ]
+        named = ((name, each) for each in statements for name in _code_in(each, built_in))
+        code = [(name, each) for name, each in named if name not in macros]
         own = self.named | {name for name, each in code if not each.foreign}
-        modules = {
-            found[1] for name in own if (found := re.match(r"(?!__main__\b)([\w.]+)(:[\w.<]|$)", name))
-        }
+        matches = (re.match(r"(?!__main__\b)([\w.]+)(:[\w.<]|$)", name) for name in own)
+        modules = {found[1] for found in matches if found}
         refused = {
             name: each.place
             for name, each in code
@@ -68,9 +66,8 @@ def _code_in(statement: Statement, built_in: Container[str] | None) -> Iterator[
 
 def _is_of(module: str, name: str) -> bool:
     """Whether a name means this module or what it defines, and not something that it only imports."""
-    found = re.fullmatch(
-        rf"{re.escape(module)}(:\.?(?P<object>[\w/-]+))?|@({re.escape(module)}\.)?(?P<part>\w+)", name
-    )
+    prefix = re.escape(module)
+    found = re.fullmatch(rf"{prefix}(:\.?(?P<object>[\w/-]+))?|@({prefix}\.)?(?P<part>\w+)", name)
     if not found or name == module:
         return bool(found)
     import_module(module)

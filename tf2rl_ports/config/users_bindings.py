@@ -150,11 +150,8 @@ class UsersBindings:
         if not isinstance(value, Macro):
             return value
         constants = users_gin.matching_constants(value.name)
-        if (
-            not constants
-            and value.name.startswith("tf.")
-            and (found := self._attribute(value.name)) is not None
-        ):
+        looks_in_tensorflow = not constants and value.name.startswith("tf.")
+        if looks_in_tensorflow and (found := self._attribute(value.name)) is not None:
             gin.constant(value.name, found)
             constants = {value.name: found}
         if name := _only_match(f"%{value.name}", constants, binding):

@@ -188,9 +188,8 @@ class UsersPart(Part):
 @contextlib.contextmanager
 def callers_gin_set_aside() -> Iterator[None]:
     """Gin is empty and unlocked inside. Afterwards it holds what it did before, and what imports registered."""
-    tables = [
-        getattr(gin_config, name) for name in ("_CONFIG", "_OPERATIVE_CONFIG", "_SINGLETONS", "_IMPORTS")
-    ]
+    names = ("_CONFIG", "_OPERATIVE_CONFIG", "_SINGLETONS", "_IMPORTS")
+    tables = [getattr(gin_config, name) for name in names]
     saved, locked, registered = [table.copy() for table in tables], gin.config_is_locked(), len(_displaced)
     for table in tables:
         table.clear()

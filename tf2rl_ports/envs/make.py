@@ -98,9 +98,8 @@ def _options_of(instance: gym.Env) -> str:
     parameters = inspect.signature(type(instance.unwrapped)).parameters
     kept = {name: value for name, value in vars(instance.unwrapped).items() if name in parameters}
     plain = {name: value for name, value in kept.items() if isinstance(value, int | float | str)}
-    kwargs = {
-        name: value for name, value in (spec.kwargs if spec else plain).items() if name != "render_mode"
-    }
+    given = spec.kwargs if spec else plain
+    kwargs = {name: value for name, value in given.items() if name != "render_mode"}
     return re.sub(r" at 0x\w+", "", f"{kwargs} in {added}")
 
 
@@ -237,9 +236,8 @@ def check_api(env: gym.Env) -> list[Any]:
         second, reward, _, _, _ = env.step(actions.sample())
         as_number(reward)
         space = Spaces.of(env).observation
-        return [
-            checked_copy(each, space, space.dtype) for each in (start[0], second) if isinstance(space, Box)
-        ]
+        arrays = (start[0], second) if isinstance(space, Box) else ()
+        return [checked_copy(each, space, space.dtype) for each in arrays]
     except (BadInput, RunFailure) as error:
         raise BadInput(str(error)) from error
     except Exception as error:

@@ -60,8 +60,5 @@ def usable_specs() -> dict[str, EnvSpec]:
         name: spec
         for name, spec in gym.registry.items()
         if "ale_py" not in str(spec.entry_point)
-        and (
-            isinstance(spec.entry_point, str)
-            or getattr(spec.entry_point, "__module__", "") != "gymnasium.envs"
-        )
+        and getattr(spec.entry_point, "__module__", "") != "gymnasium.envs"
     }

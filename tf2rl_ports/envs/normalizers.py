@@ -42,9 +42,8 @@ def without_normalizers(env: gym.Env, rules: int) -> tuple[gym.Env, list[Any]]:
     layers: list[Any] = list(layers_of(env))
     removed: set[int] = set()
     for kind in _NORMALIZERS if rules > 1 else ():
-        found = {
-            index for index, each in enumerate(layers) if type(each) is kind and each.update_running_mean
-        }
+        of_kind = [index for index, each in enumerate(layers) if type(each) is kind]
+        found = {index for index in of_kind if layers[index].update_running_mean}
         above = {index for index in range(max(found, default=0)) if _changes(layers[index], kind)} - found
         unknown = [layers[index] for index in above if not _only_clips(layers[index])]
         if not unknown:
@@ -145,9 +144,8 @@ class RewardNormalizer:
                 returns[step] = self._gamma * so_far + steps[step]
                 so_far = goes_on * returns[step]
             self._returns[str(worker)] = so_far
-            for mean, variance in zip(
-                returns.mean(axis=1).tolist(), returns.var(axis=1).tolist(), strict=True
-            ):
+            moments = returns.mean(axis=1).tolist(), returns.var(axis=1).tolist()
+            for mean, variance in zip(*moments, strict=True):
                 self._moments.update_from_moments(mean, variance, steps.shape[1])
                 variances.append([self._moments.var])
         return _scaled(steps, np.array(variances)).reshape(np.shape(rewards))
@@ -163,11 +161,8 @@ class RewardNormalizer:
         return _scaled(rewards, self._moments.var)
 
     def state(self) -> State:
-        moments = self._moments
-        return {
-            "moments": np.array([moments.count, moments.mean, moments.var]),
-            "returns": dict(self._returns),
-        }
+        moments = [self._moments.count, self._moments.mean, self._moments.var]
+        return {"moments": np.array(moments), "returns": dict(self._returns)}
 
     def restore(self, state: State) -> None:
         self._moments.count, self._moments.mean, self._moments.var = state["moments"]

@@ -131,9 +131,8 @@ class Player:
                 # It gives up at the limit, or as soon as it is plain that it would take over twice as long.
                 spent = time.monotonic() - began
                 expected = spent * len(actions) / count
-                if count < len(actions) and (
-                    spent > limit or (spent > _SAMPLE_SECONDS and expected > 2 * limit)
-                ):
+                is_too_slow = spent > limit or (spent > _SAMPLE_SECONDS and expected > 2 * limit)
+                if is_too_slow and count < len(actions):
                     return f"replaying it would take about {expected:,.0f} s, and {REPLAY_VARIABLE} allows {limit:g}"
         self._scored.finished_scores.clear()
         self.game_length = state["game_length"]

@@ -223,9 +223,8 @@ def reading_of(space: gym.Space, handling: Handling) -> Reading | None:
 
 
 def _chosen_parts(space: gym.Space, keys: tuple[str, ...] | None) -> list[tuple[Path, Any]]:
-    parts = [
-        (path, part) for path, part in leaves(space) if isinstance(part, NUMERIC) and all(part.shape or ())
-    ]
+    numeric = [(path, part) for path, part in leaves(space) if isinstance(part, NUMERIC)]
+    parts = [(path, part) for path, part in numeric if all(part.shape or ())]
     names = [name_of(path) for path, _ in parts if path]
     for key in keys or ():
         if not any(f"{name}.".startswith(f"{key}.") for name in names):

@@ -1,5 +1,6 @@
 """The stages of Atari pipelines that several ports share, and two pipelines made of them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, SupportsFloat
@@ -193,9 +194,8 @@ def deepmind_atari(
     if sign_rewards:
         env = gym.wrappers.TransformReward(env, lambda reward: float(np.sign(float(reward))))
     conversion = Conversion(lambda grey: cv2.resize(grey, (frame_size,) * 2, interpolation=cv2.INTER_AREA))
-    return FrameStack(
-        env, lambda screen: grey_area_frame(screen, frame_size), stacked_frames, padding, conversion
-    )
+    to_frame = functools.partial(grey_area_frame, size=frame_size)
+    return FrameStack(env, to_frame, stacked_frames, padding, conversion)
 
 
 def playfield_atari(
@@ -229,10 +229,7 @@ def playfield_atari(
     if not top < bottom <= height:
         raise BadInput(f"playfield_atari.rows must be two rising rows up to {height}, not {list(rows)}.")
     env = RallyEpisodes(env) if rally_episodes else env
-    stretched = np.interp(np.arange(256), levels, (0, 255)).round().astype(np.uint8)
-    conversion = Conversion(
-        lambda grey: cv2.resize(grey[top:bottom], shape[::-1], interpolation=cv2.INTER_AREA), levels=levels
-    )
-    return FrameStack(
-        env, lambda grey: cv2.LUT(conversion.resize(grey), stretched), depth, conversion=conversion
-    )
+    table = np.interp(np.arange(256), levels, (0, 255)).round().astype(np.uint8)
+    shrink = functools.partial(cv2.resize, dsize=shape[::-1], interpolation=cv2.INTER_AREA)
+    conversion = Conversion(lambda grey: shrink(grey[top:bottom]), levels=levels)
+    return FrameStack(env, lambda grey: cv2.LUT(conversion.resize(grey), table), depth, "repeat", conversion)

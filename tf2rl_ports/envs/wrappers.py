@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObservation
 
 from tf2rl_ports.envs.reading import NUMERIC, Path, leaves, part_at
 from tf2rl_ports.envs.spaces import MOST_JOINT_ACTIONS, Spaces, is_flattenable
@@ -20,10 +21,9 @@ def flatten_observation(env: gym.Env) -> gym.Env:
     if not kept:
         raise BadInput(f"flatten_observation can make no vector of {env.observation_space}.")
     if len(kept) < len(parts):
-        env = gym.wrappers.TransformObservation(
-            env, lambda observation: tuple(part_at(observation, path) for path in kept), Tuple(kept.values())
-        )
-    return gym.wrappers.FlattenObservation(env)
+        space = Tuple(kept.values())
+        env = TransformObservation(env, lambda whole: tuple(part_at(whole, path) for path in kept), space)
+    return FlattenObservation(env)
 
 
 def flatten_action(env: gym.Env) -> gym.Env:
@@ -45,7 +45,7 @@ def flatten_action(env: gym.Env) -> gym.Env:
     else:
         low, high = (np.concatenate([_range(part)[end] for part in parts.values()]) for end in (0, 1))
         flat = Box(low.astype(np.float32), high.astype(np.float32))
-    return gym.wrappers.TransformAction(env, unflatten, flat)
+    return TransformAction(env, unflatten, flat)
 
 
 def enumerate_actions(env: gym.Env) -> gym.Env:
@@ -55,14 +55,11 @@ def enumerate_actions(env: gym.Env) -> gym.Env:
     if not isinstance(space, MultiDiscrete) or math.prod(space.nvec.tolist()) > MOST_JOINT_ACTIONS:
         raise BadInput(f"enumerate_actions needs choices with at most {MOST_JOINT_ACTIONS:,} combinations.")
     joint = Discrete(int(space.nvec.prod()))
-    return gym.wrappers.TransformAction(
-        env, lambda index: np.array(np.unravel_index(index, space.nvec)), joint
-    )
+    return TransformAction(env, lambda index: np.array(np.unravel_index(index, space.nvec)), joint)
 
 
-WRAPPERS: dict[str, Callable[..., gym.Env]] = {
-    wrapper.__name__: wrapper for wrapper in (flatten_observation, flatten_action, enumerate_actions)
-}
+_OFFERED = (flatten_observation, flatten_action, enumerate_actions)
+WRAPPERS: dict[str, Callable[..., gym.Env]] = {wrapper.__name__: wrapper for wrapper in _OFFERED}
 
 
 def _range(part: Spaces) -> tuple[np.ndarray, np.ndarray]:

@@ -112,11 +112,8 @@ class SweepProgress:
 def pack_call(train: Callable[..., Any], config: Config) -> str:
     """The child's standard input. What a script or a notebook has registered with gin goes along."""
     modules = [name.partition(":")[0] for name in config.users_code.sources]
-    own = {
-        name: each
-        for name, each in config.users_gin.configurables.items()
-        if not is_importable(name_of(each))
-    }
+    configurables = config.users_gin.configurables
+    own = {name: each for name, each in configurables.items() if not is_importable(name_of(each))}
     return json.dumps([modules, pack((own, train), "The agent, the environment or a callback")])
 
 

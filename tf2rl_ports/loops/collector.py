@@ -108,9 +108,8 @@ class Collector:
             rewards = rewards.clip(-rule.reward_limit, rule.reward_limit)
         rewards = rule.scale * rewards + rule.gamma * cut_values
         returns = lambda_returns(rewards, rule.gamma * ~ended, values, next_values, rule.gae_lambda)
-        rollout = Rollout(
-            _rows(observations), _rows(actions).view(AgentActions), _rows(returns), value=_rows(values)
-        )
+        actions = _rows(actions).view(AgentActions)
+        rollout = Rollout(_rows(observations), actions, _rows(returns), value=_rows(values))
         if self._worker is None:
             log_probabilities = self.agent.log_probabilities(_rows(parameters), rollout.action)
             rollout = rollout._replace(log_probability=log_probabilities)
@@ -138,9 +137,7 @@ class Collector:
         agent, rule, observations = self.agent, self.rule, self._observations
         parameters, values, memory = agent.forward(observations, self.memory)
         if agent.acts_in_python:
-            actions = np.array(
-                [self._own_action(*pair) for pair in zip(observations, self.memory, strict=True)]
-            )
+            actions = np.array(list(map(self._own_action, observations, self.memory)))
         else:
             actions = agent.distribution.sample(parameters, self.rng)
         steps = self.environments.step(agent.distribution.playable(actions), run.alive)
@@ -164,9 +161,8 @@ class Collector:
         agent.memory, agent.drawn = memory[None], None
         action = own_action(agent, observation, self.rng)
         # A Gaussian's draw is learnt from as it was before it was clipped.
-        is_unchanged = agent.drawn is not None and np.allclose(
-            action, agent.distribution.playable(agent.drawn)
-        )
+        drawn = agent.drawn
+        is_unchanged = drawn is not None and np.allclose(action, agent.distribution.playable(drawn))
         return agent.drawn if is_unchanged else action
 
 

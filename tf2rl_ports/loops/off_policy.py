@@ -35,9 +35,8 @@ S = TypeVar("S", bound=OffPolicySettings)
 def replay_layout(env: gym.Env) -> Layout:
     spaces = Spaces.of(env)
     observation = spaces.observation
-    return Layout(
-        observation.shape, observation.dtype, stack_depth(env), spaces.action_shape, spaces.action_dtype
-    )
+    actions = spaces.action_shape, spaces.action_dtype
+    return Layout(observation.shape, observation.dtype, stack_depth(env), *actions)
 
 
 @dataclass
@@ -68,9 +67,8 @@ class OffPolicyLoop(Loop, Generic[S]):
         self.explore_rng = explore_rng or stream(settings.seed, "explore")
         self.replay_rng = replay_rng or stream(settings.seed, "replay")
         self.player = Player(env, derived_seed(settings.seed, "environment"))
-        self.replay = settings.replay(
-            settings.memory_size, replay_layout(env), settings.gamma, settings.n_step
-        )
+        layout = replay_layout(env)
+        self.replay = settings.replay(settings.memory_size, layout, settings.gamma, settings.n_step)
         self.replay.begin_episode(self.player.observation)
         self.reward_normalizer = RewardNormalizer.if_asked(protocol_of(env), settings.gamma)
         self.episode, self.episodes_done, self._episode_began = LivedEpisode(), 0, time.monotonic()

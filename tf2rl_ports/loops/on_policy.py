@@ -101,7 +101,5 @@ class OnPolicyLoop(Loop, Generic[S]):
     def _minibatches(self, rows: int) -> np.ndarray:
         """[epochs * minibatches, B]: each epoch shuffles the rows, or for an LSTM whole environments."""
         together = np.arange(rows).reshape(self.settings.num_envs if self.agent.memory.size else rows, -1)
-        epochs = [
-            together[self.minibatch_rng.permutation(len(together))] for _ in range(self.settings.epochs)
-        ]
+        epochs = [self.minibatch_rng.permutation(together) for _ in range(self.settings.epochs)]
         return np.reshape(epochs, (-1, rows // self.settings.minibatches))

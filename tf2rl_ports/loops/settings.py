@@ -145,9 +145,8 @@ class OnPolicySettings(LoopSettings):
 
     def annealed(self, first: float, final: float, agent_steps: int) -> float:
         """For the updates on the rollout that ends at this step."""
-        return linear(
-            first, final, max(self.total_steps // self.rollout_size, 1), agent_steps // self.rollout_size - 1
-        )
+        rollouts = max(self.total_steps // self.rollout_size, 1)
+        return linear(first, final, rollouts, agent_steps // self.rollout_size - 1)
 
     def learning_rate_at(self, agent_steps: int) -> float | None:
         """None for a constant rate, which is left to the agent."""

@@ -26,9 +26,8 @@ class TensorCollector(Collector):
         agent, rule, count = self.agent, self.rule, len(self.memory)
         noise = np.array([agent.distribution.noise((count,), self.rng) for _ in range(self.length)])
         self._first_memory = self.memory
-        self.environments.parts, self.memory, acted, outcome, cut_values, next_values = agent.execute(
-            self._play, agent.one_step, self.environments.parts, self.memory, noise
-        )
+        played = agent.execute(self._play, agent.one_step, self.environments.parts, self.memory, noise)
+        self.environments.parts, self.memory, acted, outcome, cut_values, next_values = played
         outcome = Outcome(None, *outcome)
         for (step, environment), episode in episodes_in(outcome):
             run.record_game(episode, environment, agent_steps=run.agent_steps + (step + 1) * count)
@@ -60,10 +59,8 @@ class TensorCollector(Collector):
         if not self.rule.timeout_is_terminal:
 
             def values_after_steps() -> tf.Tensor:
-                rows = (
-                    tf.reshape(each, (zeros.shape.num_elements(), *each.shape[2:]))
-                    for each in (outcome[0], memories)
-                )
+                count = zeros.shape.num_elements()
+                rows = (tf.reshape(each, (count, *each.shape[2:])) for each in (outcome[0], memories))
                 return tf.where(outcome.cut_short, tf.reshape(one_step(*rows)[1], zeros.shape), 0.0)
 
             cut_values = tf.cond(tf.reduce_any(outcome.cut_short), values_after_steps, lambda: zeros)
@@ -73,20 +70,16 @@ class TensorCollector(Collector):
 
 def _scan(step: Callable[[Any, tf.Tensor], Any], carried: Any, inputs: tf.Tensor) -> tuple[Any, Any]:
     """Unlike `tf.scan`, it stacks only what `step` gives beside what it carries."""
-    outputs = (
-        tf.function(step, autograph=False).get_concrete_function(carried, inputs[0]).structured_outputs[1]
-    )
+    traced = tf.function(step, autograph=False).get_concrete_function(carried, inputs[0])
+    outputs = traced.structured_outputs[1]
     stacks = tf.nest.map_structure(
         lambda each: tf.TensorArray(each.dtype, inputs.shape[0], element_shape=each.shape), outputs
     )
 
     def body(index: tf.Tensor, carried: Any, stacks: Any) -> Any:
         carried, outputs = step(carried, inputs[index])
-        return (
-            index + 1,
-            carried,
-            tf.nest.map_structure(lambda stack, each: stack.write(index, each), stacks, outputs),
-        )
+        written = tf.nest.map_structure(lambda stack, each: stack.write(index, each), stacks, outputs)
+        return index + 1, carried, written
 
     _, carried, stacks = tf.while_loop(lambda index, *_: index < inputs.shape[0], body, (0, carried, stacks))
     return carried, tf.nest.map_structure(lambda stack: stack.stack(), stacks)

@@ -33,9 +33,8 @@ def stop_signals() -> list[int]:
 @contextlib.contextmanager
 def signals_handled_by(handler: Any, *, but: Iterable[int] = ()) -> Iterator[bool]:
     """Yields whether they could be taken, which only the main thread can."""
-    numbers = (
-        set(stop_signals()) - set(but) if threading.current_thread() is threading.main_thread() else set()
-    )
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = set(stop_signals()) - set(but) if is_main else set()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield bool(numbers)

@@ -74,9 +74,8 @@ class Report:
             figure = figures.draw([comparison], self.groups, titled=False)
             return base64.b64encode(figures.render(figure, "svg")).decode()
 
-        return _TEMPLATES.get_template("page.html").render(
-            vars(self), image=image, tables=tables, stats=stats
-        )
+        template = _TEMPLATES.get_template("page.html")
+        return template.render(vars(self), image=image, tables=tables, stats=stats)
 
     def markdown(self) -> str:
         """The final scores, and the tests among them."""

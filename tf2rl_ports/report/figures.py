@@ -60,9 +60,8 @@ def draw(comparisons: Sequence[Comparison], groups: Sequence[Group], titled: boo
     colours = {group: colour for alike in protocols for group, colour in zip(alike, itertools.cycle(COLOURS))}
     rows = [comparison for comparison in comparisons if comparison.panels]
     heights = [ROW_HEIGHT + (0.3 if titled else 0) + LEGEND_LINE * (len(row.groups) // 2) for row in rows]
-    figure = InlineFigure(
-        figsize=(WIDTH, sum(heights) or 1), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)
-    )
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)
+    figure = InlineFigure(figsize=(WIDTH, sum(heights) or 1), layout=layout)
     if not rows:
         figure.text(0.5, 0.5, "There is nothing to draw yet.", ha="center", color=GREY)
         return figure
@@ -138,9 +137,8 @@ def _draw_reference(axes: Axes, curve: Curve | Published, reach: float, style: d
     """It ends where the runs end, so that its later heights do not flatten their curves."""
     at = np.unique(np.minimum(curve.at, max(reach, curve.at[0])))
     mean, low, high = (np.interp(at, curve.at, column) for column in (curve.mean, curve.low, curve.high))
-    (line,) = axes.plot(
-        at, mean, linewidth=1.3, markersize=4, markevery=np.isin(at, curve.at).tolist(), **style
-    )
+    measured = np.isin(at, curve.at).tolist()
+    (line,) = axes.plot(at, mean, linewidth=1.3, markersize=4, markevery=measured, **style)
     return *_draw_band(axes, at, low, high, color=style["color"], alpha=0.12), line
 
 

@@ -42,9 +42,8 @@ def bin_width(group: Group) -> int:
 def training_curve(runs: Sequence[Run], measure: str, width: int, up_to: float) -> Curve:
     """Per seed, the mean over the episodes that ended in each bin. A bin counts once the seed has left it."""
     ends, reached = width * np.arange(1.0, up_to // width + 1), np.array([run.progress for run in runs])
-    values = np.array(
-        [stats.bin_means(run.episodes_at, run.episodes[measure], width, len(ends)) for run in runs]
-    )
+    means = [stats.bin_means(run.episodes_at, run.episodes[measure], width, len(ends)) for run in runs]
+    values = np.array(means)
     values[ends > reached[:, None]] = np.nan
     return Curve(ends, values, reached.min())
 

@@ -155,9 +155,8 @@ class Run:
 
         unit, growing = self.protocol.unit, self.status == "running"
         episodes, bad_episodes = read_rows(folder / "episodes.csv", (unit, "return", "length"), growing)
-        evals, bad_evals = read_rows(
-            folder / "evals.csv", (unit, "mean_return", "episodes", "cut_off"), growing
-        )
+        columns = (unit, "mean_return", "episodes", "cut_off")
+        evals, bad_evals = read_rows(folder / "evals.csv", columns, growing)
         self.unreadable_rows = bad_episodes + bad_evals
         # A live run's logs are ahead of its run.json.
         self.progress = max(float(record[unit]), episodes[unit].max(initial=0), evals[unit].max(initial=0))

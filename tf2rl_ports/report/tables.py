@@ -254,9 +254,8 @@ def _side(curve_means: stats.Floats, curve: Curve) -> list[Any]:
     """The number of seeds, then their mean and range: over the whole curve, and in its last bin."""
     cells: list[Any] = [curve_means.size]
     for sample in (curve_means, stats.known(curve.values[:, -1])):
-        cells.append(
-            _number(sample.mean()) + (f" ({_span(stats.extremes(sample))})" if sample.size > 1 else "")
-        )
+        spread = f" ({_span(stats.extremes(sample))})" if sample.size > 1 else ""
+        cells.append(_number(sample.mean()) + spread)
     return cells
 
 

@@ -109,16 +109,13 @@ class MultiSoftmax(Distribution):
 
     def from_noise(self, parameters: Any, noise: Any, xp: Any = np) -> Any:
         bounds = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
-        choices = [
-            from_logits(parameters[..., start:end], noise[index], xp)
-            for index, (start, end) in enumerate(bounds)
-        ]
+        logits = [parameters[..., start:end] for start, end in bounds]
+        choices = [from_logits(each, noise[index], xp) for index, each in enumerate(logits)]
         return xp.stack(choices, axis=-1)
 
     def best(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.stack(
-            [tf.argmax(each, axis=-1) for each in tf.split(outputs, self._sizes, axis=-1)], axis=-1
-        )
+        choices = [tf.argmax(each, axis=-1) for each in tf.split(outputs, self._sizes, axis=-1)]
+        return tf.stack(choices, axis=-1)
 
 
 class Bernoulli(Distribution):

@@ -109,9 +109,8 @@ def read_parts(
         part, scale, width = observation, field.scale, int(reading.width_of(field))
         if reading.packs:
             shape = field.space.shape if field.axes else (field.size,)
-            part = Unpack(
-                start, width, tuple(map(int, shape)), width != int(field.size), name=f"part{number}"
-            )(part)
+            float_bytes = width != int(field.size)
+            part = Unpack(start, width, tuple(map(int, shape)), float_bytes, name=f"part{number}")(part)
             start += width
         as_given = for_user and not reading.packs
         if as_given and not reading.chosen_scale:
@@ -163,9 +162,8 @@ def _image_features(image: keras.KerasTensor, name: str) -> keras.KerasTensor:
     side = min(image.shape[1:3])
     shapes = next(shapes for least, shapes in _CONVOLUTIONS.items() if side >= least)
     for number, (filters, kernel, stride) in enumerate(shapes, start=1):
-        layer = keras.layers.Conv2D(
-            filters, min(kernel, side), stride, activation="relu", name=f"{name}_conv{number}"
-        )
+        size = min(kernel, side)
+        layer = keras.layers.Conv2D(filters, size, stride, activation="relu", name=f"{name}_conv{number}")
         image = layer(image)
     return keras.layers.Dense(_IMAGE_FEATURES, "relu", name=f"{name}_fc")(keras.layers.Flatten()(image))
 

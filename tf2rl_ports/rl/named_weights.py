@@ -25,9 +25,8 @@ def named_layers(networks: Networks) -> dict[str, keras.Layer]:
 
 def weights_of(layer: keras.Layer) -> dict[str, keras.Variable]:
     inner = {id(weight) for each in getattr(layer, "layers", ()) for weight in each.weights}
-    own = [
-        weight for weight in layer.weights if id(weight) not in inner or not isinstance(layer, keras.Model)
-    ]
+    is_model = isinstance(layer, keras.Model)
+    own = [weight for weight in layer.weights if not (is_model and id(weight) in inner)]
     seen: collections.Counter[str] = collections.Counter()
     return {_numbered(re.sub(r"^variable_\d+$", "variable", each.name), seen): each for each in own}
 
@@ -54,14 +53,12 @@ def edge_weights(model: keras.Model) -> tuple[list[set[int]], set[int]]:
         with keras.StatelessScope(list(zip(model.weights, values, strict=True))):
             return keras.tree.flatten(model(inputs))[0]
 
-    specs = keras.tree.map_structure(
-        lambda each: tf.TensorSpec(each.shape, each.dtype), (model.input, model.weights)
-    )
+    arguments = model.input, model.weights
+    specs = keras.tree.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), arguments)
     graph = tf.function(call, autograph=False).get_concrete_function(*specs).graph
     inputs = [tensor.op for tensor in graph.inputs[: len(model.inputs)]]
-    weights = {
-        tensor.op: weight for tensor, weight in zip(graph.inputs[len(inputs) :], model.weights, strict=False)
-    }
+    of_weights = [tensor.op for tensor in graph.inputs[len(inputs) :]]
+    weights = dict(zip(of_weights, model.weights, strict=False))
     sources: dict[tf.Operation, set[tf.Operation]] = {op: {op} for op in (*inputs, *weights)}
     for op in graph.get_operations():
         sources.setdefault(op, set().union(*(sources[tensor.op] for tensor in op.inputs)))

@@ -65,11 +65,9 @@ class Optimizer:
     def slots_of(self, variable: Any) -> dict[str, tf.Variable]:
         """Under TF1's names; empty for a variable that is not this optimizer's."""
         position = self._positions.get(id(backing(variable)))
-        return {
-            name: slots[position]
-            for name, slots in self._named_slots.items()
-            if slots and position is not None
-        }
+        if position is None:
+            return {}
+        return {name: slots[position] for name, slots in self._named_slots.items() if slots}
 
     def _take(self, steps: Steps, learning_rate: tf.Tensor | float) -> None:
         raise NotImplementedError

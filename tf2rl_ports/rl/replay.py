@@ -56,9 +56,8 @@ class Replay:
         self.layout = layout
         self._capacity, self._depth, self._gamma, self._n_step = capacity, layout.stack_depth, gamma, n_step
         self._rows = capacity + max(self._depth, 1)
-        self._columns = {
-            name: np.zeros((self._rows, *shape), dtype) for name, (shape, dtype) in layout.columns.items()
-        }
+        types = layout.columns.items()
+        self._columns = {name: np.zeros((self._rows, *shape), dtype) for name, (shape, dtype) in types}
         self._frame, self._age, self._action, self._reward, self._terminated = self._columns.values()
         self._displaced: dict[int, np.ndarray] = {}
         self._pieces = RowPieces("replay", layout.row_bytes)
@@ -114,9 +113,8 @@ class Replay:
             window = indices[:, None] + np.arange(self._n_step)
             ends = (self._age.take((window + 1) % self._rows) == 0) | (window + 1 == self.added)
             window %= self._rows
-            reward, discount, steps = n_step_returns(
-                self._reward.take(window), self._terminated.take(window), ends, self._gamma
-            )
+            rewards, terminated = self._reward.take(window), self._terminated.take(window)
+            reward, discount, steps = n_step_returns(rewards, terminated, ends, self._gamma)
             last = indices + steps - 1
         states = self._stacked(indices) if self._depth else self._frame.take(rows, axis=0)
         actions = self._action.take(rows, axis=0).view(AgentActions)

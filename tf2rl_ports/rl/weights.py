@@ -122,10 +122,9 @@ class _OnOtherWeights(keras.Model):
         # A layer lists its trainable weights first, so only a layer for each keeps the model's order.
         self._holders = [keras.Layer() for _ in model.weights]
         for holder, each in zip(self._holders, model.weights, strict=True):
-            options = {
-                name: getattr(each, name) for name in ("trainable", "regularizer", "constraint", "name")
-            }
-            holder.add_weight(each.shape, "zeros", each.dtype, aggregation=each.aggregation, **options)
+            names = ("trainable", "regularizer", "constraint", "name", "aggregation")
+            options = {name: getattr(each, name) for name in names}
+            holder.add_weight(each.shape, "zeros", each.dtype, **options)
             holder.built = True
         self.built = True
 

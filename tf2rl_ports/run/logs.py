@@ -83,11 +83,8 @@ class Board:
         limits = low + width * _BUCKET_ENDS
         counts = np.bincount(limits[:-1].searchsorted(numbers, "right"), minlength=_BUCKETS)
         histogram = {"min": least, "max": most, "num": numbers.size, "sum": numbers.sum()}
-        histogram |= {
-            "sum_squares": numbers @ numbers,
-            "bucket_limit": limits.tolist(),
-            "bucket": counts.tolist(),
-        }
+        buckets = {"bucket_limit": limits.tolist(), "bucket": counts.tolist()}
+        histogram |= {"sum_squares": numbers @ numbers, **buckets}
         self.event(step=step, summary={"value": [{"tag": tag, "histo": histogram}]})
 
     def text(self, tag: str, markdown: str, step: int) -> None:

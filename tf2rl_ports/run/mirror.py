@@ -183,8 +183,7 @@ def _repair_logs(local: Copy, here: Checkpoint, mirrored: Copy, there: Checkpoin
         path, rows = local.folder / name, mirrored.folder / name
         present, size = size_of(path), min(there.log_sizes[name], rows.stat().st_size)
         # A log that begins otherwise was edited, and may hold rows that the mirror lacks.
-        if present < size <= here.log_sizes.get(name, 0) and (
-            not present or sha256_of(path) == sha256_of(rows, present)
-        ):
+        is_short = present < size <= here.log_sizes.get(name, 0)
+        if is_short and (not present or sha256_of(path) == sha256_of(rows, present)):
             path.parent.mkdir(parents=True, exist_ok=True)
             append(path, blocks_of(rows, present, size))

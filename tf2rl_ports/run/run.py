@@ -178,9 +178,8 @@ class Run:
 
     def needs_attention(self) -> bool:
         """For a loop that takes many steps between two calls of `proceed`: whether it should call that now."""
-        return (
-            not self.alive() or bool(self._undelivered_episodes) or self.agent_steps >= self.history.next_due
-        )
+        owes_a_policy = self.agent_steps >= self.history.next_due
+        return not self.alive() or bool(self._undelivered_episodes) or owes_a_policy
 
     def alive(self) -> bool:
         """Call often during long work that cannot be saved: shows that it does not hang. False on a signal."""
@@ -197,9 +196,7 @@ class Run:
         self._recent_scores["" if "" in self._recent_scores else task].append(game.score)
         if self.callbacks:
             self._undelivered_episodes.append(Episode(game.score, game.length, steps, worker, task))
-        self._episodes.row(
-            steps, self._frames(steps), worker, task, game.score, game.length, f"{self.seconds:.2f}"
-        )
+        self._episodes.row(steps, self._frames(steps), worker, task, *game, f"{self.seconds:.2f}")
 
     def record_evaluation(self, task: str, *figures: float, agent_steps: int) -> None:
         self._evals.row(agent_steps, self._frames(agent_steps), task, *figures, f"{self.seconds:.2f}")

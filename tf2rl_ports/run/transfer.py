@@ -83,9 +83,8 @@ class Copy(Checkpoints):
         apart |= {f"checkpoints/{path.name}" for path in self.listed()}
         files = (path for path in self.folder.rglob("*") if path.is_file() and not path.is_symlink())
         names = sorted(path.relative_to(self.folder).as_posix() for path in files)
-        return [
-            name for name in names if PARTIAL not in name and not any(map(Path(name).is_relative_to, apart))
-        ]
+        complete = [name for name in names if PARTIAL not in name]
+        return [name for name in complete if not any(map(Path(name).is_relative_to, apart))]
 
     def objection_to(self, head: Checkpoint | None) -> str | None:
         """Why this copy does not hold the past of `head`, which is None before a run's first checkpoint."""
@@ -133,9 +132,8 @@ def transfer(source: Copy, target: Copy, head: Checkpoint, *, displace: bool = F
                 if (size := _size_to_copy(source, target, head, name, at_rest, displace)) is not None:
                     staging.add_file(source.folder / name, name, size)
             if record and (record := _brought_back(record, head, at_rest)) != earlier_record:
-                append(
-                    staging.stage(target.folder / "run.json"), [f"{json.dumps(record, indent=2)}\n".encode()]
-                )
+                text = f"{json.dumps(record, indent=2)}\n"
+                append(staging.stage(target.folder / "run.json"), [text.encode()])
         staging.commit(_displaced(source, target, head) if displace else [])
     _remove_the_past(source, target, head)
 
@@ -203,9 +201,8 @@ class _Staging(contextlib.AbstractContextManager["_Staging"]):
         for path in obsolete:
             _discard(_retired(path))
         # Logs come before the checkpoint that counts on them, and that before the record that claims it.
-        for path in sorted(
-            self.renames, key=lambda path: (path.name == "run.json", partial_of(path).is_dir())
-        ):
+        ordered = sorted(self.renames, key=lambda path: (path.name == "run.json", partial_of(path).is_dir()))
+        for path in ordered:
             old = _retired(path) if path.exists() and path.name not in ("run.json", "config.gin") else None
             partial_of(path).replace(path)
             self._target.checksums.pop(path, None)
@@ -268,9 +265,8 @@ def _remove_the_past(source: Copy, target: Copy, head: Checkpoint) -> None:
     kept = [head, *[one for one in past if one.path.name != head.path.name][:1]]
     for path, claim in target.claimed().items():
         damaged = path not in [one.path for one in intact if one.has_pieces]
-        obsolete = (claim and head.descends_from(claim)) or (
-            damaged and not _is_beyond(path, claim, kept[-1])
-        )
+        is_overtaken = damaged and not _is_beyond(path, claim, kept[-1])
+        obsolete = (claim and head.descends_from(claim)) or is_overtaken
         if obsolete and path.name not in [one.path.name for one in kept]:
             _discard(_retired(path))
     for name in filter(is_event_file, target.other_files()):

@@ -94,15 +94,11 @@ class OneTensorEnv(gym.Env):
 
 
 def state_spec(env: TensorEnv, count: int) -> Any:
-    reset = _traced(
-        env, tf.function(lambda seed: env.reset(count, seed), autograph=False).get_concrete_function, SEED
-    )
-    specs = tf.nest.map_structure(
-        lambda part: tf.TensorSpec(part.shape, part.dtype), reset.structured_outputs
-    )
-    if not all(
-        spec.shape.is_fully_defined() and spec.shape[:1] == [count] for spec in tf.nest.flatten(specs)
-    ):
+    function = tf.function(lambda seed: env.reset(count, seed), autograph=False)
+    state = _traced(env, function.get_concrete_function, SEED).structured_outputs
+    specs = tf.nest.map_structure(lambda part: tf.TensorSpec(part.shape, part.dtype), state)
+    shapes = [spec.shape for spec in tf.nest.flatten(specs)]
+    if not all(shape.is_fully_defined() and shape[:1] == [count] for shape in shapes):
         raise BadInput(
             f"{_place_of(env.reset)} must give tensors of fixed shapes with `count` rows, not {specs}."
         )

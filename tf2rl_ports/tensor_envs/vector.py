@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from tf2rl_ports.envs.make import protocol_of
 from tf2rl_ports.envs.normalizers import RewardsToNormalize
@@ -19,13 +20,7 @@ from tf2rl_ports.rl.encoders import pack_batch
 from tf2rl_ports.state import State
 from tf2rl_ports.tensor_envs.base import OneTensorEnv, TensorEnv, checked_step, compiled, state_spec
 
-_DONE_HERE = (
-    Scored,
-    ReadObservation,
-    RewardsToNormalize,
-    gym.wrappers.TimeLimit,
-    gym.wrappers.OrderEnforcing,
-)
+_DONE_HERE = (Scored, ReadObservation, RewardsToNormalize, TimeLimit, OrderEnforcing)
 
 
 class Outcome(NamedTuple):
@@ -72,9 +67,8 @@ class TensorVector:
     def advance(self, parts: Sequence[tf.Tensor], actions: tf.Tensor) -> tuple[list[tf.Tensor], Outcome]:
         """One step of all, on an agent's actions, as TensorFlow code."""
         time, action = parts[0] + 1, env_actions(self._spaces, actions)
-        state, reward, terminated = checked_step(
-            self._env, self._state_in(parts), action, tf.stack([self._seed, 2 * time - 1])
-        )
+        seed = tf.stack([self._seed, 2 * time - 1])
+        state, reward, terminated = checked_step(self._env, self._state_in(parts), action, seed)
         stepped = [parts[1] + reward, parts[2] + 1, *tf.nest.flatten(state)]
         ended = terminated | (stepped[1] >= self._limit)
         outcome = Outcome(self.observe([time, *stepped]), reward, ended, ended & ~terminated, *stepped[:2])
@@ -94,9 +88,8 @@ class TensorVector:
         self.parts, observations, outcome = self._call("step", step, actions, *self.parts)
         outcome = Outcome(*outcome)
         on_progress()
-        cut_short = {
-            index: outcome.observation[index] for index in np.flatnonzero(outcome.cut_short).tolist()
-        }
+        cut = np.flatnonzero(outcome.cut_short).tolist()
+        cut_short = {index: outcome.observation[index] for index in cut}
         episodes = {index: episode for (index,), episode in episodes_in(outcome)}
         return Steps(observations, outcome.reward.astype(np.float64), outcome.ended, cut_short, episodes)
 

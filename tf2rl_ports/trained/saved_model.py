@@ -80,13 +80,11 @@ def write(interface: Interface, screens: RawScreens | None, folder: pathlib.Path
     space = policy.spaces.observation
     # Just the parts that are read; then the whole observation.
     specs = [_spec(interface, space, (), whole) for whole in (False, True)]
-    wide = {
-        interface.parts[path].name for path, field in interface.fields.items() if field.space.dtype == "f8"
-    }
+    fields = interface.fields.items()
+    wide = {interface.parts[path].name for path, field in fields if field.space.dtype == "f8"}
     if wide:  # A loaded function converts no array of float64.
-        specs.append(
-            tf.nest.map_structure(lambda each: _widened(each) if each.name in wide else each, specs[1])
-        )
+        widened = tf.nest.map_structure(lambda each: _widened(each) if each.name in wide else each, specs[1])
+        specs.append(widened)
     if isinstance(space, Observed) and not space.reading.packs:
         specs.append(policy.signature(None))
     module.act, serving = _traced(interface, lambda observations: observations, specs)
@@ -145,9 +143,8 @@ def _add_screens(module: tf.Module, interface: Interface, screens: RawScreens, s
             return {**given, "observation": function(given["observation"])}
         return function(given)
 
-    module.act_on_screens, _ = _traced(
-        interface, lambda given: on_the_stack(screens, given), [on_the_stack(lambda _: screens.spec, spec)]
-    )
+    takes = on_the_stack(lambda _: screens.spec, spec)
+    module.act_on_screens, _ = _traced(interface, lambda given: on_the_stack(screens, given), [takes])
     facts = {
         "game": screens.protocol["id"],
         "sticky_actions": screens.protocol["sticky_actions"],

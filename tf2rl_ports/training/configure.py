@@ -70,11 +70,8 @@ class Target:
         """
         port, (of_env, given) = self.get_port(), env_flags(flags.get("env"), flags.get("env_kwargs"))
         owners, settings_type = owners_of(port), port.settings_type
-        free = {
-            f"{owners[0]}.{each.name}"
-            for each in dataclasses.fields(settings_type)
-            if "free" in each.metadata
-        }
+        fields = dataclasses.fields(settings_type)
+        free = {f"{owners[0]}.{each.name}" for each in fields if "free" in each.metadata}
         written = [
             *self.own,
             *(each for each in _bindings(self.latest) if each.name in free),

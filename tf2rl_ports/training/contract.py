@@ -100,9 +100,8 @@ class Port(ABC, Generic[S]):
 
     def spaces_for(self, settings: S, env: gym.Env) -> Spaces:
         """For `tf2rl_ports.make_agent`: the spaces of a user's environment. Refuses those that do not suit."""
-        return Spaces.of(
-            with_reading(env, settings.env_handling) if isinstance(settings, EnvSettings) else env
-        )
+        read = with_reading(env, settings.env_handling) if isinstance(settings, EnvSettings) else env
+        return Spaces.of(read)
 
     def launch(self, job: Job, train_here: Callable[[Job], RunSummary]) -> RunSummary | None:
         """Where a port of several processes starts them or takes its role; None from one that owns no folder."""

@@ -97,11 +97,8 @@ class GymPort(Port[S]):
         return self.make_agent(dataclasses.replace(settings, agent=None, frozen_layers=()), spaces, Devices())
 
     def make_agent(self, settings: S, spaces: Spaces, devices: Devices) -> Any:
-        shared = {
-            "spaces": spaces,
-            "devices": devices,
-            "learning_rate": getattr(settings, "learning_rate", None),
-        }
+        rate = getattr(settings, "learning_rate", None)
+        shared = {"spaces": spaces, "devices": devices, "learning_rate": rate}
         make = functools.partial(build_agent, self.agent_type, settings, **shared)
         with devices.scope():
             return self.create_agent(settings, spaces, self.network(settings, spaces), make)
@@ -187,9 +184,8 @@ class OnPolicyPort(GymPort[S]):
             )
         processes = settings.env_processes
         if processes is None:
-            processes = (
-                core_count() if "emulator" in plan.protocol and min(core_count(), len(seeds)) > 1 else 0
-            )
+            they_pay = "emulator" in plan.protocol and min(core_count(), len(seeds)) > 1
+            processes = core_count() if they_pay else 0
         if not processes:
             return Players(self.env_factory(settings), seeds)
         factory = PicklableEnvFactory(_with_registration(self.env_factory(settings), settings.env))

@@ -49,9 +49,8 @@ def confirmed(run: Run, evaluation: Evaluation, play: Callable[[int, int], Evalu
         return None
     if _have_enough_episodes(rows):
         return evaluation
-    longer = play(
-        ENOUGH_EPISODES, derived_seed(run.settings.seed, "confirmation", evaluation.agent_steps or 0)
-    )
+    seed = derived_seed(run.settings.seed, "confirmation", evaluation.agent_steps or 0)
+    longer = play(ENOUGH_EPISODES, seed)
     longer.agent_steps = evaluation.agent_steps
     return longer
 

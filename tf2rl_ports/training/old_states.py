@@ -34,11 +34,8 @@ def upgraded(state: State, loop: Any) -> State:
     if "workers" in state:
         pairs = zip(state["workers"], loop.workers, strict=True)
         state = {**state, "workers": [_worker(*pair) for pair in pairs]}
-    return {
-        "loop": {**new, **_collector(state, loop.agent)},
-        "agent": agent,
-        "last_eval_step": last_eval_step,
-    }
+    of_loop = {**new, **_collector(state, loop.agent)}
+    return {"loop": of_loop, "agent": agent, "last_eval_step": last_eval_step}
 
 
 def stored_agent(state: State) -> State:

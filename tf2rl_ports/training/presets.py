@@ -56,9 +56,8 @@ class Pretrained:
 
 
 def all_pretrained() -> dict[str, Pretrained]:
-    found = [
-        Pretrained(**json.loads(path.read_bytes())) for path in sorted(PRETRAINED_FOLDER.glob("*/*.json"))
-    ]
+    paths = sorted(PRETRAINED_FOLDER.glob("*/*.json"))
+    found = [Pretrained(**json.loads(path.read_bytes())) for path in paths]
     return {each.preset: each for each in found}
 
 
@@ -88,6 +87,5 @@ def _read(path: Path) -> Preset | None:
         return None
     name = f"{path.parent.name}/{path.stem}"
     corrected = header.get("Corrected", f"{name}_corrected") if header["Kind"] == "original" else None
-    return Preset(
-        name, path, header["About"], header["Kind"], header["Environment"], corrected, header.get("Expect")
-    )
+    about, kind, environment = header["About"], header["Kind"], header["Environment"]
+    return Preset(name, path, about, kind, environment, corrected, header.get("Expect"))

@@ -73,9 +73,8 @@ def ports_in(modules: Sequence[str]) -> list[str]:
     """Those that these modules define, each as `module:Class`."""
     base = tf2rl_ports.Port  # Which starts TensorFlow, before the modules do.
     with UsersGin(imports=list(modules)).active():
-        classes = [
-            each for name in modules for _, each in inspect.getmembers(sys.modules[name], inspect.isclass)
-        ]
+        members = (inspect.getmembers(sys.modules[name], inspect.isclass) for name in modules)
+        classes = [each for of_module in members for _, each in of_module]
     ports = [each for each in classes if issubclass(each, base) and not inspect.isabstract(each)]
     return sorted({user_code.name_of(each) for each in ports if each.__module__ in modules})
 

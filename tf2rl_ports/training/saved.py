@@ -51,9 +51,8 @@ class SavedPolicy:
 
     @classmethod
     def from_checkpoint(cls, port: str, checkpoint: Checkpoint) -> "SavedPolicy":
-        return cls(
-            port, checkpoint.progress["config"], checkpoint.steps, checkpoint.read("policy"), checkpoint
-        )
+        config_text, state = checkpoint.progress["config"], checkpoint.read("policy")
+        return cls(port, config_text, checkpoint.steps, state, checkpoint)
 
     def config(self, trust: Trust, bindings: Sequence[str] = (), **options: Any) -> Config:
         """`options` are those of `config_from_text`."""

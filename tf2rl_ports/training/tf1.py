@@ -173,9 +173,8 @@ def fold_batch_norm(converted: Converted, norm: str, following: str) -> None:
     """Moves a batch normalisation, if it is there, into the dense layer that directly follows it."""
     weights = converted.weights
     parts, kernel = [f"{norm}/{part}" for part in _BATCH_NORM], weights.get(f"{following}/kernel")
-    if kernel is None or not all(
-        name in weights and weights[name].shape == kernel.shape[:1] for name in parts
-    ):
+    shapes = {weights[name].shape if name in weights else None for name in parts}
+    if kernel is None or shapes != {kernel.shape[:1]}:
         return
     gamma, beta, mean, variance = (weights.pop(name).astype(np.float64) for name in parts)
     scale = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON)

@@ -106,9 +106,8 @@ class WarmStart:
 
     def _offered(self, networks: Networks) -> dict[str, dict[str, np.ndarray]]:
         """The source's values, by layer and weight, under the new run's names."""
-        values = {
-            self.names[name]: np.asarray(each.numpy()) for name, each in named_weights(self.networks).items()
-        }
+        theirs = named_weights(self.networks)
+        values = {self.names[name]: np.asarray(each.numpy()) for name, each in theirs.items()}
         for prefix, network in networks.items():
             if len(added := self.added.get(prefix.rstrip("/"), ())) == len(network.variables):
                 by_id = dict(zip(map(id, network.variables), added, strict=True))
@@ -132,9 +131,8 @@ class WarmStart:
             if not (found and isinstance(network, keras.Function)):
                 continue
             (observing, *others), acting = edge_weights(network)
-            actions = [
-                ids for ids, each in zip(others, network.inputs[1:], strict=True) if "action" in each.name
-            ]
+            further = zip(others, network.inputs[1:], strict=True)
+            actions = [ids for ids, each in further if "action" in each.name]
             edges = {"observation": observing, "action": set().union(*actions, () if prefix else acting)}
             for name, weight in named_weights({prefix: network}).items():
                 for side, reason in found.items():
@@ -182,9 +180,8 @@ def with_stored_source(job: Job, checkpoint: Checkpoint) -> Job:
     """A run that continues keeps the source that it began with, whether or not the command names it again."""
     settings = job.config.settings
     source, choice = checkpoint.setting("init_from"), checkpoint.setting("init_checkpoint")
-    if settings.init_from is not None and (
-        source is None or _origin(source, choice) != _origin(settings.init_from, settings.init_checkpoint)
-    ):
+    named = None if settings.init_from is None else _origin(settings.init_from, settings.init_checkpoint)
+    if named and (source is None or _origin(source, choice) != named):
         start = f"{source} ({choice or 'last'})" if source else "fresh weights"
         raise BadInput(
             f"{job.out} holds a run that started from {start}. To continue it, leave out --init_from; for a "

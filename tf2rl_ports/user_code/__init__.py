@@ -128,9 +128,8 @@ def users_error(error: BaseException) -> str:
     frames: list[traceback.FrameSummary] = []
     while cause and not frames:
         for frame in traceback.extract_tb(cause.__traceback__):
-            if not (
-                frame.filename.startswith("<frozen") or any(map(Path(frame.filename).is_relative_to, places))
-            ):
+            in_library = any(map(Path(frame.filename).is_relative_to, places))
+            if not (in_library or frame.filename.startswith("<frozen")):
                 frames.append(frame)
         cause = cause.__cause__
     return "".join([f"{type(error).__name__}: {error}\n", *traceback.format_list(frames)]).rstrip()

@@ -76,6 +76,5 @@ def paper_atari(
         screen="grey",
     )
     conversion = Conversion(lambda grey: cv2.resize(grey, shape[::-1]), pools_grey=True)
-    return FrameStack(
-        LifeEpisodes(env) if life_episodes else env, conversion.resize, depth, conversion=conversion
-    )
+    env = LifeEpisodes(env) if life_episodes else env
+    return FrameStack(env, conversion.resize, depth, conversion=conversion)

@@ -62,9 +62,8 @@ class LocalWeightSharing(keras.Layer):
         kernel_shape = (self._size, self._size, inputs, channels)
         self.kernel = self.add_weight(kernel_shape, RandomUniform(-kernel_limit, kernel_limit), name="kernel")
         self.bias = self.add_weight((channels,), RandomUniform(-bias_limit, bias_limit), name="bias")
-        self.centres = [
-            self.add_weight((channels,), RandomUniform(0, 1), name=f"centre_{axis}") for axis in "xy"
-        ]
+        names = ("centre_x", "centre_y")
+        self.centres = [self.add_weight((channels,), RandomUniform(0, 1), name=name) for name in names]
         identity = {"m11": "ones", "m12": "zeros", "m21": "zeros", "m22": "ones"}
         self.metric = [self.add_weight((channels,), start, name=name) for name, start in identity.items()]
 

@@ -87,11 +87,8 @@ class ActorCriticPort(OnPolicyPort[S]):
 
     def env_factory(self, settings: S) -> Callable[..., gym.Env]:
         pipeline, shape, depth = settings.atari, (settings.im_h, settings.im_w), settings.stacked_frames
-        of_catch = {
-            "frame_shape": shape,
-            "stacked_frames": depth,
-            "stale_frames": settings.catch_stale_frames,
-        }
+        is_stale = settings.catch_stale_frames
+        of_catch = {"frame_shape": shape, "stacked_frames": depth, "stale_frames": is_stale}
         return functools.partial(
             super().env_factory(settings),
             atari=lambda game: pipeline(game, shape, depth),
@@ -165,9 +162,8 @@ def _convolutional_trunk(
         if min(features.shape[1:3]) < size:
             raise BadInput(f"The images are too small for {len(settings.conv_filters)} convolutions.")
         if sharing := architecture.local_weight_sharing:
-            layer = models.LocalWeightSharing(
-                filters, size, stride, sharing == "glorot", name=f"conv{number}"
-            )
+            glorot = sharing == "glorot"
+            layer = models.LocalWeightSharing(filters, size, stride, glorot, name=f"conv{number}")
         else:
             initializers = layers.fan_in_uniform(size**2 * features.shape[-1])
             layer = keras.layers.Conv2D(filters, size, stride, name=f"conv{number}", **initializers)

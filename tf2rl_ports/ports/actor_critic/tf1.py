@@ -69,9 +69,8 @@ def _check_settings(checkpoint: OldCheckpoint, settings: ActorCriticSettings, ow
 def _recorded_settings(path: Path) -> dict[str, Any]:
     """The file is a printed mapping with one item on each line, not all of them literals."""
     recorded = {}
-    for name, text in re.findall(
-        r"'(\w+)': (.*?)(?:,|\}\)?)$", read_config_text(path) if path.is_file() else "", re.M
-    ):
+    contents = read_config_text(path) if path.is_file() else ""
+    for name, text in re.findall(r"'(\w+)': (.*?)(?:,|\}\)?)$", contents, re.M):
         with contextlib.suppress(SyntaxError, ValueError):
             recorded[name] = ast.literal_eval(text)
     return recorded

@@ -47,9 +47,8 @@ class Window:
             picture = pygame.surfarray.make_surface(picture_of(env).swapaxes(0, 1))
             zoom = _TILE_PIXELS / max(picture.get_size())
             row, column = divmod(index, self._columns)
-            self._screen.blit(
-                pygame.transform.scale_by(picture, zoom), (column * _TILE_PIXELS, row * _TILE_PIXELS)
-            )
+            corner = column * _TILE_PIXELS, row * _TILE_PIXELS
+            self._screen.blit(pygame.transform.scale_by(picture, zoom), corner)
         pygame.display.flip()
 
     def close(self) -> None:

@@ -76,9 +76,8 @@ class Actor:
                 agent.previous_action = env.previous_action
                 env.q = agent.outputs(env.player.observation)
             return
-        inputs = agent.inputs_for(
-            [env.player.observation for env in envs], [env.previous_action for env in envs]
-        )
+        observations = [env.player.observation for env in envs]
+        inputs = agent.inputs_for(observations, [env.previous_action for env in envs])
         for env, q in zip(envs, agent.execute(agent.policy_outputs, inputs, xla=agent.use_xla), strict=True):
             env.q = q
 

@@ -59,9 +59,8 @@ class ApexPort(GymPort[ApexSettings]):
         inputs = observation if embedding is None else [observation, previous_action]
         if settings.network:
             size = spaces.action_size
-            own = layers.users_network(
-                settings.network, spaces.observation, size, size, None if embedding is None else size
-            )
+            extra_input = None if embedding is None else size
+            own = layers.users_network(settings.network, spaces.observation, size, size, extra_input)
             return keras.Model(inputs, own(observation if embedding is None else [observation, one_hot]))
 
         if len(features.shape) == 4:

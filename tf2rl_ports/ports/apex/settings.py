@@ -201,11 +201,8 @@ class ApexSettings(EnvSettings):
 
     def __post_init__(self) -> None:
         self.sender(self.trajectory, None)
-        if (
-            self.steps
-            and not self.end_learning_rate
-            and self._least_updates(self.steps) > self.learning_frame
-        ):
+        is_past_the_end = self.steps and self._least_updates(self.steps) > self.learning_frame
+        if is_past_the_end and not self.end_learning_rate:
             raise BadInput(
                 f"The learning rate reaches zero after {self.learning_frame:,} updates, before step "
                 f"{self.steps:,}. A longer schedule is a new run: raise apex.learning_frame."
@@ -225,9 +222,8 @@ class ApexSettings(EnvSettings):
 
     @property
     def clips_rewards(self) -> bool:
-        return self.reward_clipping == "abs_one" or (
-            self.reward_clipping == "atari" and all(self.plays_atari)
-        )
+        rule = self.reward_clipping
+        return rule == "abs_one" or (rule == "atari" and all(self.plays_atari))
 
     @property
     def updates_per_batch(self) -> float:

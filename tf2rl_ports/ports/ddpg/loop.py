@@ -10,9 +10,8 @@ from tf2rl_ports.run.run import Run
 class DDPGLoop(OffPolicyLoop[DDPGSettings]):
     def step(self, run: Run) -> None:
         settings, steps_before = self.settings, run.agent_steps
-        ended = self.play(
-            run, self.random_action() if steps_before < settings.hot_start else self.explore(run)
-        )
+        action = self.random_action() if steps_before < settings.hot_start else self.explore(run)
+        ended = self.play(run, action)
         if steps_before > settings.hot_start and run.agent_steps % settings.train_freq == 0:
             run.log(self.update(run))
         if ended:

@@ -62,9 +62,7 @@ class DDPGPort(OffPolicyPort[DDPGSettings]):
 
     def read_tf1(self, path: Path, settings: DDPGSettings) -> Converted:
         """The origin has one checkpoint in `actor/` and one in `critic/`, with the same names inside."""
-        actor, critic = (
-            _read(each, prefix) for each, prefix in zip(_pair(path), _FOLDERS.values(), strict=True)
-        )
+        actor, critic = map(_read, _pair(path), _FOLDERS.values())
         if actor.agent_steps != critic.agent_steps:
             logger.warning(
                 "The actor is of step %s, and the critic of step %s.", actor.agent_steps, critic.agent_steps

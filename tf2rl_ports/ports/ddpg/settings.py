@@ -29,9 +29,8 @@ def ou(
     theta: How strongly the noise is drawn back to its mean.
     dt: The time that one step stands for.
     """
-    return (
-        previous + theta * (mu - previous) * dt + sigma * math.sqrt(dt) * rng.standard_normal(len(previous))
-    )
+    pull = theta * (mu - previous) * dt
+    return previous + pull + sigma * math.sqrt(dt) * rng.standard_normal(len(previous))
 
 
 def gaussian(

@@ -92,9 +92,8 @@ def log_episodic_update(
     if (q := agent.latest.get("q")) is not None:
         scalars |= {"mean_q_value": q.mean(), "var_q_value": q.var(), "max_q_value": q.max()}
         histograms["q_values_hist"] = q
-    for weight, gradient in zip(
-        agent.model.trainable_variables, agent.latest.get("gradients", ()), strict=False
-    ):
+    gradients = agent.latest.get("gradients", ())
+    for weight, gradient in zip(agent.model.trainable_variables, gradients, strict=False):
         histograms[f"{weight.path}/gradient"] = gradient
     for name, values in histograms.items():
         run.board.histogram(f"DQN_main/{name}", values, run.agent_steps)

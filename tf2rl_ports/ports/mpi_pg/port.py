@@ -34,9 +34,8 @@ class MpiPgPort(GymPort[MpiPgSettings]):
             widths = [spaces.action_size, 1]
             return layers.users_network(settings.network, spaces.observation, spaces.action_size, widths)
         pool = settings.trunk_pool
-        observation, scaled = layers.observation_input(
-            spaces.observation, [(5, 3), (pool, pool), (3, 2), (2, 2)]
-        )
+        kernels = [(5, 3), (pool, pool), (3, 2), (2, 2)]
+        observation, scaled = layers.observation_input(spaces.observation, kernels)
         if len(scaled.shape) == 4:
             trunk = _conv_trunk(scaled, settings.trunk_pool)
             policy, value = (_conv_head(trunk, head, settings.head_units) for head in ("policy", "value"))

@@ -1,5 +1,6 @@
 """Everything that binds as `mpi_pg.<name>`, and the origin's Atari pipeline on gym's old `-v0` emulator."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -55,14 +56,12 @@ def plain_atari(
     stacked_frames: The frames in one observation.
     """
     drawn = (max(frameskip - frameskip_spread, 1), frameskip + frameskip_spread + 1)
-    env = emulator(
-        game, frameskip=drawn if frameskip_spread else frameskip, sticky_actions=sticky_actions, max_frames=0
-    )
+    frames = drawn if frameskip_spread else frameskip
+    env = emulator(game, frameskip=frames, sticky_actions=sticky_actions, max_frames=0)
     weights = (0.114, 0.587, 0.299) if grey_as == "bgr" else (0.299, 0.587, 0.114)
     conversion = Conversion(lambda grey: cv2.resize(grey, size[::-1]), weights)
-    return FrameStack(
-        env, lambda screen: small_grey_frame(screen, size, grey_as), stacked_frames, conversion=conversion
-    )
+    to_frame = functools.partial(small_grey_frame, size=size, grey_as=grey_as)
+    return FrameStack(env, to_frame, stacked_frames, conversion=conversion)
 
 
 @dataclass(frozen=True, kw_only=True)

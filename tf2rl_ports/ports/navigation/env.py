@@ -45,9 +45,8 @@ class NavigationEnv(gymnasium.Env):
         self._frames = np.zeros(history_length, np.int32)
         self._target: np.ndarray = np.empty(0)
         self.action_space = spaces.Discrete(ACTIONS)
-        self.observation_space = spaces.Dict(
-            {name: stack_space(history_length) for name in ("history", "target")}
-        )
+        stack = stack_space(history_length)
+        self.observation_space = spaces.Dict(history=stack, target=stack)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)

@@ -50,9 +50,8 @@ class Factored:
             self._weights, self._known = agent.private_weights, {}
             self._goal = agent.execute(types.MethodType(_embed, agent), observation["target"])
         if key not in self._known:  # A collision may repeat a history.
-            self._known[key] = agent.execute(
-                types.MethodType(_act, agent), observation["history"], self._goal
-            )
+            act = types.MethodType(_act, agent)
+            self._known[key] = agent.execute(act, observation["history"], self._goal)
         return self._known[key][1]
 
     def update(self, batch: Any) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tf2rl_ports.agents.base import Agent
-from tf2rl_ports.agents.nav_a3c import NavA3C, Rollout
+from tf2rl_ports.agents.nav_a3c import NavA3C
 from tf2rl_ports.agents.nav_dqn import NavDQN
 from tf2rl_ports.agents.nav_observations import with_histories
 from tf2rl_ports.envs.player import Player
@@ -23,6 +23,7 @@ from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.ports.navigation.settings import A3CSettings, DQNSettings, NavigationSettings
 from tf2rl_ports.ports.navigation.tasks import Task
 from tf2rl_ports.rl.returns import discounted_returns
+from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.rl.transitions import Transitions, WeightedTransitions
 from tf2rl_ports.run.run import Run
 from tf2rl_ports.state import State

@@ -71,9 +71,8 @@ class Network(keras.Model):
     def drawn(
         cls, shape: Architecture, scenes: int, rng: np.random.Generator, of_heads: Initializer
     ) -> "Network":
-        siamese = TransposedDense(
-            *fan_in_uniform(FEATURES * shape.history_length, shape.width, rng), "siamese"
-        )
+        inputs = FEATURES * shape.history_length
+        siamese = TransposedDense(*fan_in_uniform(inputs, shape.width, rng), "siamese")
         fusion = TransposedDense(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
         sizes = {"hidden": (shape.width, shape.head_width)}
         sizes |= {name: (shape.head_width, units) for name, units in shape.outputs}
@@ -89,9 +88,8 @@ class Network(keras.Model):
         if len(by_head) == 1:
             return by_head[0]
         chosen = tf.one_hot(observation["scene"], len(self.heads))[..., None]
-        return [
-            tf.reduce_sum(chosen * tf.stack(output, axis=1), axis=1) for output in zip(*by_head, strict=True)
-        ]
+        stacked = [tf.stack(output, axis=1) for output in zip(*by_head, strict=True)]
+        return [tf.reduce_sum(chosen * output, axis=1) for output in stacked]
 
     def embed(self, stacks: tf.Tensor) -> tf.Tensor:
         """[B, 2048, H] -> [B, width], before the ReLU."""

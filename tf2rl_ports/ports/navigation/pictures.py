@@ -90,9 +90,8 @@ def _draw_panel(axes: "Axes", title: str, walks: Sequence[Walk]) -> None:
     axes.arrow(*location[goal], *facing[goal] * 0.17, color="black", head_width=0.07, zorder=4)
     axes.plot(*location[goal], "*", color="gold", markeredgecolor="black", markersize=17, zorder=5)
     low, high = location.min(axis=0) - 0.7 * CELL_METRES, location.max(axis=0) + 0.7 * CELL_METRES
-    axes.set(
-        xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[], aspect="equal", facecolor="0.45"
-    )
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    axes.set(xticks=[], yticks=[], facecolor="0.45")
     axes.set_title(title, fontsize=10, parse_math=False)
 
 

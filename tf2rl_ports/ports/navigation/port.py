@@ -80,9 +80,8 @@ class NavigationPort(GymPort[S]):
 
     def spaces_for(self, settings: S, env: gym.Env) -> Spaces:
         ours, theirs = spaces_of(settings), env.observation_space
-        shapes = (
-            {name: part.shape for name, part in theirs.items()} if isinstance(theirs, gym.spaces.Dict) else {}
-        )
+        parts = theirs.spaces if isinstance(theirs, gym.spaces.Dict) else {}
+        shapes = {name: part.shape for name, part in parts.items()}
         stack = (FEATURES, settings.history_length)
         if not shapes.get("history") == shapes.get("target") == stack:
             raise BadInput(
@@ -135,9 +134,8 @@ class NavigationPort(GymPort[S]):
         for index, own in enumerate(thread_agents(agent, devices, kinds)):
             self.assign(own, settings, tasks[index], index)
             player = Player(envs[index], derived_seed(settings.seed, "environment", index))
-            workers.append(
-                self.worker_type(settings, own, tasks[index], player, stream(settings.seed, "explore", index))
-            )
+            rng = stream(settings.seed, "explore", index)
+            workers.append(self.worker_type(settings, own, tasks[index], player, rng))
             if settings.execution == "fast" and type(agent) in (NavA3C, NavDQN) and not settings.optimizer:
                 workers[-1].update = Factored(own).update
         return NavigationLoop(settings, agent, workers)
@@ -146,9 +144,8 @@ class NavigationPort(GymPort[S]):
         """Gives a worker's agent attributes of its own, and keeps it from the heads of other scenes."""
         vars(agent).update(agent.holdings.plain_copies())
         agent.rng = stream(derived_seed(settings.seed, "agent", index), "agent")
-        others = [
-            layer for head, layers in enumerate(agent.model.heads) if head != task.head for layer in layers
-        ]
+        heads = enumerate(agent.model.heads)
+        others = [layer for head, layers in heads if head != task.head for layer in layers]
         agent.model = agent.model.of_scene(task.head)
         for name, held in vars(agent).items():
             if isinstance(held, Optimizer):  # A copy shares the slots, so a tensor has one mean square.

@@ -27,9 +27,8 @@ class SpinningUpPort(OffPolicyPort[S]):
             env = gym.wrappers.TimeLimit(env, settings.max_ep_len)
         if settings.action_bounds == "first" and isinstance(space := env.action_space, gym.spaces.Box):
             env = gym.Wrapper(env)
-            env.action_space = gym.spaces.Box(
-                -space.high.flat[0], space.high.flat[0], space.shape, space.dtype.type
-            )
+            bound = space.high.flat[0]
+            env.action_space = gym.spaces.Box(-bound, bound, space.shape, space.dtype.type)
         return env
 
     def create_agent(self, settings: S, spaces: Spaces, model: keras.Model, make: Callable[..., Any]) -> Any:
@@ -68,9 +67,8 @@ class TD3Port(SpinningUpPort[TD3Settings]):
 
     def agent_options(self, settings: TD3Settings, spaces: Spaces) -> dict[str, Any]:
         scale = spaces.action_scaling[1] if settings.action_units == "env" else 1.0
-        noises = {
-            name: getattr(settings, name) / scale for name in ("act_noise", "target_noise", "noise_clip")
-        }
+        names = ("act_noise", "target_noise", "noise_clip")
+        noises = {name: getattr(settings, name) / scale for name in names}
         restart = settings.train_freq if settings.delay_counts == "burst" else None
         return {**noises, "policy_delay": settings.policy_delay, "delay_restarts_after": restart}
 

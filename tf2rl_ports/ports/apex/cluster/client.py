@@ -122,9 +122,8 @@ class LearnerClient:
             except NoAnswer as error:
                 self._connection, rejections = None, rejections + 1 if isinstance(error, Rejected) else 0
                 if rejections == _MAX_REJECTIONS:
-                    return {
-                        "refused": f"its {TOKEN_VARIABLE} differs from the learner's, or this is no learner's port."
-                    }
+                    reason = f"its {TOKEN_VARIABLE} differs from the learner's, or this is no learner's port."
+                    return {"refused": reason}
                 if not failures:
                     logger.info("Actor %d is waiting for the learner at %s.", self.index, address)
                 failures += 1

@@ -90,9 +90,8 @@ class LocalSupervisor(Supervisor):
         # Packed first, since that can fail, and would leave the server running.
         packed, token = config.pack(), secrets.token_hex(16)
         super().__init__(config, service, Endpoint(ANY_LOOPBACK_PORT, token))
-        self._orders = json.dumps(
-            {"packed_config": packed, "port": self._server.address.port, "token": token}
-        )
+        port = self._server.address.port
+        self._orders = json.dumps({"packed_config": packed, "port": port, "token": token})
         self._patience += _START_SECONDS_PER_PROCESS * len(self._indices)
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._failed_starts = dict.fromkeys(self._indices, 0)

@@ -42,9 +42,8 @@ class Rejected(NoAnswer):
 @functools.cache
 def key_pair(token: str, role: str) -> tuple[bytes, bytes]:
     """The public and the secret key. Scrypt makes each guess at a weak token expensive."""
-    seed = hashlib.scrypt(
-        os.fsencode(token), salt=f"tf2rl_ports {role}".encode(), n=2**14, r=8, p=1, dklen=32
-    )
+    salt = f"tf2rl_ports {role}".encode()
+    seed = hashlib.scrypt(os.fsencode(token), salt=salt, n=2**14, r=8, p=1, dklen=32)
     return zmq.curve_public(z85.encode(seed)), z85.encode(seed)
 
 
@@ -60,9 +59,8 @@ class Server:
             "*", SimpleNamespace(callback=lambda _, key: key == actors_key)
         )
         self._authenticator.start()
-        self._socket, self._monitor = _open(
-            self._context, zmq.REP, endpoint, zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-        )
+        events = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+        self._socket, self._monitor = _open(self._context, zmq.REP, endpoint, events)
         self._socket.curve_server, self._socket.curve_secretkey = True, key_pair(endpoint.token, "learner")[1]
         self._socket.maxmsgsize, self._socket.rcvtimeo = MAX_REQUEST_BYTES + _ENVELOPE_BYTES, 100
         self._socket.bind(f"tcp://{endpoint.address}")

@@ -109,9 +109,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | str, ...]) -> bool:
-    return len(shape) == len(wanted) and all(
-        size > 0 if isinstance(want, str) else size == want for size, want in zip(shape, wanted, strict=True)
-    )
+    pairs = zip(shape, wanted, strict=True)
+    fits = (size > 0 if isinstance(want, str) else size == want for size, want in pairs)
+    return len(shape) == len(wanted) and all(fits)
 
 
 def _written(shape: tuple[int | str, ...]) -> str:

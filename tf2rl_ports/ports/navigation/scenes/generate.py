@@ -153,11 +153,8 @@ def _read_layout(layout: Path) -> list[np.ndarray]:
             array = np.empty(0)
         arrays.append(array)
         states = len(arrays[0])
-        if (
-            array.shape != (states, *row_shape)
-            or not 0 < states <= MAX_STATES
-            or not np.isfinite(array).all()
-        ):
+        has_the_shape = array.shape == (states, *row_shape) and 0 < states <= MAX_STATES
+        if not (has_the_shape and np.isfinite(array).all()):
             each = f"{row_shape[0]} numbers" if row_shape else "a number"
             raise BadInput(f"{layout} must have '{name}': {each} for each of up to {MAX_STATES:,} states.")
     return arrays
