@@ -10,13 +10,18 @@ from unittest import mock
 
 import gin
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 
 import tests.conftest  # noqa: F401  (starts TensorFlow as the command does)
 import tf2rl_ports
 from tests.all_ports.tiny import ONE_THREAD, tiny
-from tests.support import rows, saved
+from tests.apex import stand_ins
+from tests.support import rows, saved, trainer_of
+from tf2rl_ports.ports.apex.actor import Actor
+from tf2rl_ports.ports.apex.games import actors_env
+from tf2rl_ports.ports.apex.messages import WeightVector
 from tf2rl_ports.rl.seeds import stream
 
 FILE = Path(__file__).with_name("pins.npz")
@@ -37,8 +42,39 @@ def generators_in(state):
     return [each for part in parts for each in generators_in(part)]
 
 
+def outcome_of_apex(preset):
+    """One actor and the learner take turns in this thread."""
+    bindings = [
+        *stand_ins.tiny(seed=3, replay_ratio=3),
+        f"import {__name__}",
+        "apex.wrappers = [@NoteActions]",
+    ]
+    keras.utils.set_random_seed(3)
+    learner, link, reports = trainer_of(preset, bindings).loop, stand_ins.RecordingConnection(), []
+    link.weights = WeightVector(learner.agent).read
+    env = actors_env(learner.settings, 0, learner.agent.spaces.action_size)
+    actor = Actor(learner.settings, 0, [env], trainer_of(preset, bindings).agent, link)
+    ACTIONS.clear()
+    for _ in range(150):
+        actor.step()
+        while link.deliveries:
+            reports += link.deliveries[0].reports
+            learner.store(link.deliveries.pop(0))
+        while learner.updates_owed >= 1:
+            learner.update()
+    assert learner.agent.updates > 50
+    return {
+        "actions": np.array(ACTIONS),
+        "episodes": np.array([[each.score, each.episode_step] for each in reports]),
+        "draws": np.array(generators_in([learner.state(), actor.envs[0].rng.bit_generator.state])),
+        "weights": link.weights(),
+    }
+
+
 def outcome(preset, folder):
     port = preset.partition("/")[0]
+    if port == "apex":
+        return outcome_of_apex(preset)
     bindings = tiny(preset, **ONE_THREAD.get(port, {}))
     if port == "a3c":
         bindings.append("a3c.eval_episodes = 0")

@@ -91,16 +91,16 @@ class Atari(gym.Env):
 
     def protocol(self) -> dict[str, Any]:
         """What decides whether two scores can be compared, read back from the emulator where it knows."""
-        skip = self._frameskip
+        skip, sticky = self._frameskip, round(self.ale.getFloat("repeat_action_probability"), 6)
         return {
             "id": f"ALE/{self.game}-v5",
             "name": self.game,
             "frames_per_step": skip if isinstance(skip, int) else (skip[0] + skip[1] - 1) / 2,
-            "sticky_actions": round(self.ale.getFloat("repeat_action_probability"), 6),
+            "sticky_actions": sticky,
             "noop_max": self._noop_max,
             "emulator": {
                 "frameskip": skip,
-                "repeat_action_probability": round(self.ale.getFloat("repeat_action_probability"), 6),
+                "repeat_action_probability": sticky,
                 "max_num_frames_per_episode": self.ale.getInt("max_num_frames_per_episode"),
                 "color_averaging": self.ale.getBool("color_averaging"),
                 "full_action_space": False,

@@ -276,6 +276,13 @@ def _channels_first(one: int, two: int, three: int) -> bool:
     return one != two and (two == three or one < min(three, _LARGE_SIDE))
 
 
+def fields_of(space: Any) -> dict[Path, Field]:
+    """The parts that are read, in the order in which a network gets them. A Dict here is a port's own."""
+    if isinstance(space, Dict):
+        return {(key, *path): field for key in sorted(space) for path, field in fields_of(space[key]).items()}
+    return {field.path: field for field in Reading.of(space).fields}
+
+
 def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(space, Dict | Tuple):
         for key, part in space.items() if isinstance(space, Dict) else enumerate(space.spaces):

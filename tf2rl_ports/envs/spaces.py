@@ -10,17 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import FlattenObservation, TransformAction
 
-from tf2rl_ports.envs.reading import (
-    NUMERIC,
-    Field,
-    Observed,
-    Path,
-    Reading,
-    describe,
-    leaves,
-    name_of,
-    rebuild,
-)
+from tf2rl_ports.envs.reading import NUMERIC, Field, Observed, describe, fields_of, leaves, name_of, rebuild
 from tf2rl_ports.envs.sharing import all_layers_of
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.state import State
@@ -227,13 +217,6 @@ def differences(trained: Spaces, given: Spaces, *, any_image_size: bool = False)
         if old != new:
             found[side] = f"the {side} was flattened in the order {old}, and now in the order {new}"
     return found
-
-
-def fields_of(space: Any) -> dict[Path, Field]:
-    """The parts that are read, in the order in which a network gets them. A Dict here is a port's own."""
-    if isinstance(space, Dict):
-        return {(key, *path): field for key in sorted(space) for path, field in fields_of(space[key]).items()}
-    return {field.path: field for field in Reading.of(space).fields}
 
 
 def _mean_the_same(one: Field, other: Field, any_image_size: bool) -> bool:

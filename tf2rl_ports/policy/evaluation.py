@@ -106,13 +106,10 @@ class SeveralGames(Evaluation):
         return super().as_dict() | dict.fromkeys(("mean_return", "std_return", "mean_length"))
 
     def summary(self) -> str:
-        return "; ".join(self._lines())
+        return "; ".join(self.text().splitlines())
 
     def text(self) -> str:
-        return "\n".join(self._lines())
-
-    def _lines(self) -> list[str]:
-        return [f"{game}: {part.summary()}" for game, part in self.games.items()]
+        return "\n".join(f"{game}: {part.summary()}" for game, part in self.games.items())
 
 
 def play_games(

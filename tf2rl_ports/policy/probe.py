@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf2rl_ports.envs.reading import Path
-from tf2rl_ports.envs.spaces import Spaces, fields_of
+from tf2rl_ports.envs.reading import Path, fields_of
+from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.exploration import MASKED_BELOW
 from tf2rl_ports.state import State

@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_ports.envs.reading import NUMERIC, Observed, Path, name_of
-from tf2rl_ports.envs.spaces import fields_of
+from tf2rl_ports.envs.reading import NUMERIC, Observed, Path, fields_of, name_of
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.policy import OwnRulePolicy, Policy
 from tf2rl_ports.policy.probe import agree, nested, sample_parts
