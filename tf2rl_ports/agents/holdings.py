@@ -89,9 +89,8 @@ class Holdings:
             return tf.constant(value)
 
         attributes = vars(self._agent)
-        held = {
-            name: each for name, each in attributes.items() if any(map(_is_variable, tf.nest.flatten(each)))
-        }
+        names = [name for name, each in attributes.items() if any(map(_is_variable, tf.nest.flatten(each)))]
+        held = {name: attributes[name] for name in names}
         attributes.update(tf.nest.map_structure(constant, held))
         try:
             yield

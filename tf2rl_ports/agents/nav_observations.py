@@ -20,9 +20,8 @@ def as_batch(observations: Observation | Sequence[Observation]) -> dict[str, np.
 
 def with_histories(observation: Observation, histories: np.ndarray) -> dict[str, np.ndarray]:
     """A batch of other histories on the same task. The target is not copied."""
-    rows = {
-        name: np.broadcast_to(part, (len(histories), *np.shape(part))) for name, part in observation.items()
-    }
+    count = len(histories)
+    rows = {name: np.broadcast_to(part, (count, *np.shape(part))) for name, part in observation.items()}
     return {**rows, "history": histories}
 
 

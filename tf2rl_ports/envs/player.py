@@ -101,11 +101,8 @@ class Player:
     def restore(self, state: State) -> bool:
         """Replays the game. If that arrives elsewhere or takes too long, starts a new one and returns False."""
         if failure := self._replay(state):
-            logger.warning(
-                "The environment cannot be restored, since %s. "
-                "Starting a new episode: this run will differ from an unbroken one.",
-                failure,
-            )
+            consequence = "Starting a new episode: this run will differ from an unbroken one."
+            logger.warning("The environment cannot be restored, since %s. %s", failure, consequence)
             self.restart(state["arrival"])
         return not failure
 

@@ -84,7 +84,6 @@ class Loop(Saved, ABC):
     def is_finished(self, run: Run) -> bool:
         """By the port's own rule, which `--steps` replaces."""
 
-    @abstractmethod
     def close(self) -> None:
         """Ends every environment, thread and process."""
 

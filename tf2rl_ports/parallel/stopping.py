@@ -23,11 +23,9 @@ _NATIVE_HANG_SECONDS = 7
 def stop_signals() -> list[int]:
     """Those that exist here. A closed terminal is one of them, unless `nohup` has asked to carry on."""
     present = {name: getattr(signal, name) for name in _NAMES if hasattr(signal, name)}
-    return [
-        number
-        for name, number in present.items()
-        if name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
-    ]
+    if "SIGHUP" in present and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        del present["SIGHUP"]
+    return list(present.values())
 
 
 @contextlib.contextmanager

@@ -144,10 +144,8 @@ def stored_part(field: Any, part: tf.Tensor) -> tf.Tensor:
 
 def pack_batch(observations: Any, reading: Any) -> tf.Tensor:
     """`Reading.pack` for a batch in the environment's own structure, in TensorFlow."""
-    parts = [
-        stored_part(field, functools.reduce(operator.getitem, field.path, observations))
-        for field in reading.fields
-    ]
+    given = [functools.reduce(operator.getitem, field.path, observations) for field in reading.fields]
+    parts = list(map(stored_part, reading.fields, given))
     if not reading.packs:
         return parts[0]
     widths = map(reading.width_of, reading.fields)

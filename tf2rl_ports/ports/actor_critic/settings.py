@@ -43,10 +43,8 @@ def pairwise(values: tf.Tensor, returns: tf.Tensor, all_returns: tf.Tensor) -> t
 def clip_by_average_norm(gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
     """Holds each tensor's norm to `limit` times its number of elements, so it binds only on the smallest."""
     ceilings = [limit * gradient.shape.num_elements() for gradient in gradients]
-    return [
-        gradient * (ceiling / tf.maximum(tf.norm(gradient), ceiling))
-        for gradient, ceiling in zip(gradients, ceilings, strict=True)
-    ]
+    pairs = zip(gradients, ceilings, strict=True)
+    return [gradient * (ceiling / tf.maximum(tf.norm(gradient), ceiling)) for gradient, ceiling in pairs]
 
 
 def rmsprop(variables: Sequence[tf.Variable], settings: Any) -> Optimizer:

@@ -57,10 +57,8 @@ def _check_settings(checkpoint: OldCheckpoint, settings: ActorCriticSettings, ow
         for name in recorded.keys() & _UNSEEN_IN_SHAPES[model]:
             require_setting(f"{owner}.{name}", getattr(settings, name), recorded[name])
         if not recorded and model != "a3cff":
-            logger.warning(
-                "There is no hyper_parameters.txt, so %s are taken on trust.",
-                ", ".join(_UNSEEN_IN_SHAPES[model]),
-            )
+            unseen = ", ".join(_UNSEEN_IN_SHAPES[model])
+            logger.warning("There is no hyper_parameters.txt, so %s are taken on trust.", unseen)
     require_setting(f"{owner}.pixel_range", settings.pixel_range, None)
     if (game := str(recorded.get("env", ""))).lower() not in str(settings.env).lower():
         logger.warning("The checkpoint was trained on %s, and this run plays %s.", game, settings.env)

@@ -214,9 +214,6 @@ class NavigationLoop(AsynchronousLoop[Worker[Any, Any]]):
                 )
         super().restore(state)
 
-    def close(self) -> None:
-        """Nothing stays open: the scenes lie in memory."""
-
     def _next_episode(self, run: Run, index: int, began: int) -> None:
         worker = self.workers[index]
         worker.agent.reset()

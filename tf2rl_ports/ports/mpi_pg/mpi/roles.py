@@ -50,18 +50,15 @@ def _lead(to_others: Sequence[ranks.Link], job: Job, train: Train) -> RunSummary
 @contextlib.contextmanager
 def _local_ranks(size: int) -> Iterator[list[ranks.PipeLink]]:
     """Not through `mpiexec`, which opens an unauthenticated control port on every interface."""
-    children, processes = [], []
-    try:
+    with contextlib.ExitStack() as closing:
+        links, processes = [], []
         for rank in range(1, size):
             process, pipe = spawn_with_pipe(f"{__package__}.local_rank", [str(rank)], players_variables())
             processes.append(process)
-            children.append(ranks.PipeLink(pipe, process, rank))
-        yield children
+            links.append(closing.enter_context(contextlib.closing(ranks.PipeLink(pipe, process, rank))))
+        yield links
         # They have been dismissed, and close their environments.
         end_all(processes, grace_seconds=10)
-    finally:
-        for child in children:
-            child.close()
 
 
 def follow(link: ranks.Link, rank: int) -> None:
