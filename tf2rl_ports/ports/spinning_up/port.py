@@ -1,5 +1,6 @@
 """The networks of SAC and TD3, which take actions in [-1, 1], and how their agents are built from settings."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -96,6 +97,6 @@ def twin_critics(settings: SpinningUpSettings, spaces: Spaces) -> keras.Model:
         values = [critic([observation, scaled]) for critic in own]
     else:
         both = keras.layers.Concatenate()([features, scaled])
-        towers = ((q, layers.dense_stack(both, settings.hidden_units, f"{q}_dense")) for q in ("q1", "q2"))
-        values = [keras.layers.Dense(1, name=f"{q}_pred")(tower) for q, tower in towers]
+        tower = functools.partial(layers.dense_stack, both, settings.hidden_units)
+        values = [keras.layers.Dense(1, name=f"{q}_pred")(tower(f"{q}_dense")) for q in ("q1", "q2")]
     return keras.Model([observation, action], values, name="critics")
