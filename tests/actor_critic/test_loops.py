@@ -40,6 +40,7 @@ def test_a_time_limit_bootstraps_from_the_real_last_observation(
     assert seen[0].returns[:3].tolist() == returns
 
 
+@pytest.mark.extended
 def test_paac_keeps_the_origins_logs_through_a_resume(tmp_path):
     values = {"env": "Catch", **TINY_CONVOLUTIONS, "eval_episodes": 1, "eval_interval": 40, "T_max": 80}
     whole = train("paac", tmp_path / "whole", **values)

@@ -34,6 +34,7 @@ def test_munchausen_logs_its_bonus():
     assert len(bonuses) == 10 and all(-0.9 <= bonus < 0 for bonus in bonuses)
 
 
+@pytest.mark.extended
 def test_an_agent_trains_in_a_loop_of_ones_own(capsys, tmp_path):
     own_loop.main(600)
     assert "loss" in capsys.readouterr().out

@@ -51,6 +51,7 @@ SMALL = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("port", SMALL, ids=lambda port: port.name)
 def test_it_resumes_evaluates_and_exports(port, tmp_path):
     values = {"execution": "plain", "normalize_observations": True, "normalize_rewards": True, **SMALL[port]}

@@ -40,6 +40,7 @@ def network(*layers, outputs=2):
     return keras.Sequential([keras.Input((2,)), *layers, keras.layers.Dense(outputs)])
 
 
+@pytest.mark.extended
 def test_a_subclass_learns_logs_and_is_stopped_by_a_callback(tmp_path):
     options = {"out": tmp_path, "env": "tests.odd_envs:Plain-v0", "steps": 2000, "agent": Conservative}
     options["bindings"] = [*QUICK, "dqn.eval_interval = 200"]
@@ -78,6 +79,7 @@ def test_an_agent_built_by_hand_learns_values_and_goes_back_to_a_state(build):
     assert [agent.update(BATCH) for _ in range(12)] == first
 
 
+@pytest.mark.extended
 def test_make_agent_follows_its_seed_explores_and_speaks_the_environments_units():
     env = gym.make("Pendulum-v1")
     small = ["ddpg.hidden_units = [8, 8]"]

@@ -117,6 +117,7 @@ def test_a_number_that_keeps_changing_compiles_once_more(monkeypatch):
     assert len(built) == 2
 
 
+@pytest.mark.extended
 def test_one_that_python_needs_anew_each_time_is_refused_by_name():
     agent = agent_that_reads(lambda self: len(range(self.updates)))
     with pytest.raises(tf2rl_ports.BadInput, match="reads updates, which keeps changing"):
@@ -165,6 +166,7 @@ class Count(tf2rl_ports.Callback):
         self.weight = run.agent.weight
 
 
+@pytest.mark.extended
 def test_attributes_of_the_agent_a_callback_and_a_wrapper_survive_a_resume(tmp_path):
     for out, steps in (("whole", 70), ("parts", 37), ("parts", 70)):
         count = Count()

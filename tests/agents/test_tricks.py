@@ -33,6 +33,7 @@ def screens(pipeline=deepmind_atari):
     return np.array(found)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("preset", ON_SCREENS)
 def test_distinct_patches_give_the_plain_values_and_gradients_on_real_screens(preset, monkeypatch):
     monkeypatch.setattr(distinct_patches, "MOST_DISTINCT", np.inf)

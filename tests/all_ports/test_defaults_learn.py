@@ -37,6 +37,7 @@ gym.register("TimedCue-v0", Cue, max_episode_steps=10)
 gym.register("TimedContinuousCue-v0", Cue, max_episode_steps=10, kwargs={"continuous": True})
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("port", "steps"),
     [

@@ -58,6 +58,7 @@ class ReinforcePort(Linear, tf2rl_ports.OnPolicyPort):
     settings_type, agent_type = ReinforceSettings, Reinforce
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("port", [BanditPort, ReinforcePort])
 def test_observations_and_rewards_are_normalised_through_a_resume_and_an_export(port, tmp_path):
     """The cue is a reading of 900 or 1100, and following it pays 1000."""

@@ -25,6 +25,7 @@ PRESETS = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("preset", "env"), [*PRESETS, ("ddpg/halfcheetah", "Ant-v2")])
 def test_a_preset_trains_resumes_and_evaluates(preset, env, tmp_path):
     if "halfcheetah" in preset:

@@ -85,8 +85,8 @@ _SETTINGS = {
 }
 
 
-def each_of(ports, extended=("apex",)):
-    """Runs a test for each `port`. By default only Ape-X is left to `-m extended`, as its actor is a process."""
+def each_of(ports, extended=("apex", "ddpg", "td3", "nav_dqn")):
+    """Runs a test for each `port`. `-m extended` takes Ape-X, whose actor is a process, and some near twins."""
     cases = [pytest.param(port, marks=pytest.mark.extended if port in extended else ()) for port in ports]
     return pytest.mark.parametrize("port", cases)
 

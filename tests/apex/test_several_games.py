@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import tf2rl_ports
 from tests.apex.stand_ins import actor_thread, config_of, free_address, tiny
 from tests.support import tags
@@ -21,6 +23,7 @@ class UntilBothHavePlayed(tf2rl_ports.Callback):
             run.stop()
 
 
+@pytest.mark.extended
 def test_each_game_has_its_own_figure_everywhere(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(console, "_PLAIN_LINE_SECONDS", 0)
     values = {"env": [TEN, THOUSAND], "num_actors": 2, "num_eval_episodes": 1}

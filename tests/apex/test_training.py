@@ -22,6 +22,7 @@ def train(out, preset="apex/cartpole", **values):
     return run
 
 
+@pytest.mark.extended
 def test_a_paced_run_counts_exactly_and_resumes_with_its_replay(tmp_path):
     values = {"env": registered(lengths=[4]), "replay_ratio": 3, "eval_interval": 40, "num_eval_episodes": 1}
     # 10 batches, of which 8 follow the warm-up and earn 4 * 3 / 6 updates each.
@@ -51,6 +52,7 @@ def cue_run(tmp_path_factory):
     return train(tmp_path_factory.mktemp("cue"), steps=600, num_eval_episodes=3, **values, **sizes)
 
 
+@pytest.mark.extended
 def test_a_cue_game_is_learnt_and_the_actor_plays_what_was_learnt(cue_run):
     assert rows(cue_run, "evals.csv")[-1]["mean_return"] == "10.0"
     assert np.mean([float(row["return"]) for row in rows(cue_run)[-20:]]) > 8

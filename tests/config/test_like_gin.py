@@ -110,6 +110,7 @@ def compare(seeds):
     assert 0 < refused < len(seeds) / 4
 
 
+@pytest.mark.extended
 def test_generated_configurations_mean_what_they_do_to_gin():
     compare(range(60))
 

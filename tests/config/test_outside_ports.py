@@ -16,6 +16,7 @@ from tf2rl_ports.training.configure import read_target
 NAME = "tests.config.hill_climbing:HillClimbing"
 
 
+@pytest.mark.extended
 def test_a_port_from_outside_does_all_that_a_stock_one_does(tmp_path, capsys):
     whole = tf2rl_ports.train(
         HillClimbing, out=tmp_path / "whole", steps=3000, bindings="HillClimbing.noise = 0.5"

@@ -149,6 +149,7 @@ def test_an_outside_port_needs_trust_even_if_only_the_record_names_it(sent, tmp_
     assert tf2rl_ports.train(HillClimbing, out=run, steps=500).agent_steps >= 500
 
 
+@pytest.mark.extended
 def test_a_run_keeps_its_own_mirror_and_never_writes_to_another(tmp_path, new_machine):
     mirror = tmp_path / "mirror"
     run = tf2rl_ports.train(HillClimbing, out=tmp_path / "run", steps=20, mirror=mirror)

@@ -43,6 +43,7 @@ def test_a_slow_target_network_has_the_current_statistics():
     np.testing.assert_allclose(target(READINGS), [[-1], [1]])
 
 
+@pytest.mark.extended
 def test_gymnasiums_wrapper_is_saved_frozen_and_exported(tmp_path):
     bindings = ["import tests.odd_envs", "dqn.wrappers = [@normalised]"]
     run = learn(odd("Threshold"), tmp_path / "run", *bindings)

@@ -206,6 +206,7 @@ def test_an_agent_in_a_users_loop_takes_the_environments_own_structure():
     assert losses[0] == losses[1] > 0
 
 
+@pytest.mark.extended
 def test_a_run_from_before_the_rules_keeps_its_network_and_scaling(tmp_path, notices):
     """Written by release 0.1.0, which took 3x8x8 flags for a vector, and divided them by 255."""
     run = shutil.copytree(Path(__file__).parent / "first_rules", tmp_path / "run")

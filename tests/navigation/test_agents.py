@@ -122,6 +122,7 @@ class Tempered(NavA3C):
         return self.actions[-1]
 
 
+@pytest.mark.extended
 def test_what_a_subclass_trains_is_shared_and_its_other_attributes_are_each_workers(two_scenes, tmp_path):
     class Noting(tf2rl_ports.Callback):
         def on_evaluation(self, run, evaluation):

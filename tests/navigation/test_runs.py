@@ -46,6 +46,7 @@ def two_scenes(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.extended
 def test_threads_take_the_tasks_in_turn_and_log_under_their_names(two_scenes):
     names = ["room_3x1_seed2-1", "room_2x2_seed1-3", "room_2x2_seed1-8"]
     episodes, logged = rows(two_scenes), tags(two_scenes)
@@ -103,6 +104,7 @@ def test_heads_follow_the_names_of_scenes_and_an_untrained_scene_is_refused(two_
     assert not (two_scenes.parent / "data" / "room_4x1_seed0.h5").exists()
 
 
+@pytest.mark.extended
 def test_one_thread_plays_all_goals_and_resumes_bit_for_bit_but_only_in_the_same_scene(tmp_path):
     values = {**ONE_TASK, "tasks": {"small_room": [13, 46, 20]}, "target_sync_period": 20, "memory_size": 30}
     values |= {"rollout_length": 5, "batch_size": 4}

@@ -79,6 +79,7 @@ def test_it_gives_the_plain_loops_run(preset, values, options, ahead, tmp_path):
         np.testing.assert_allclose(ours[tag], theirs[tag], rtol=1e-3, atol=1e-5, err_msg=tag)
 
 
+@pytest.mark.extended
 def test_signals_and_callbacks_are_served_on_time_and_change_nothing(ahead, tmp_path, monkeypatch):
     def train(out, **options):
         bindings = ["dqn.hot_start = 3000", "dqn.batch_size = 2", "dqn.eval_interval = None"]

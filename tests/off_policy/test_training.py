@@ -63,6 +63,7 @@ def test_a_time_limit_bootstraps_from_the_real_last_observation(is_terminal, dis
     assert batch.discount.tolist() == [discount, 0.5]
 
 
+@pytest.mark.extended
 def test_only_the_seed_decides_the_training(tmp_path):
     run, unevaluated = dqn(tmp_path / "a"), dqn(tmp_path / "b", eval_interval=None)
     assert len(rows(run, "evals.csv")) > len(rows(unevaluated, "evals.csv"))
@@ -105,6 +106,7 @@ def test_the_episodic_variant_with_boltzmann_and_soft_sync(tmp_path):
     )
 
 
+@pytest.mark.extended
 def test_the_origins_gin_file_runs_unchanged(tmp_path):
     (tmp_path / "old.gin").write_text(ORIGINS_GIN)
     run = tf2rl_ports.train("dqn/origin", gin_file=tmp_path / "old.gin", log_dir=tmp_path)
@@ -134,6 +136,7 @@ def test_only_the_original_scales_its_first_actions_twice(preset, reach):
     assert np.abs(sent).max() == pytest.approx(reach, rel=0.01)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("target", "bindings"),
     [
@@ -155,6 +158,7 @@ def test_a_users_own_network_trains_resumes_and_loads(target, bindings, tmp_path
     assert settings_of("dqn/origin").network is None
 
 
+@pytest.mark.extended
 def test_batch_normalisation_learns_its_statistics(tmp_path):
     bindings = bindings_for(
         "ddpg", batch_norm=True, hot_start=10, hidden_units=[4, 4], batch_size=8, execution="plain"

@@ -37,6 +37,7 @@ def test_ppo_takes_every_kind_of_action(space, tmp_path):
     assert space.contains(tf2rl_ports.load(run).act(np.ones(2, np.float32)))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "values", [{"lstm_units": 3}, {"normalize_observations": True, "normalize_at": "step"}], ids=str
 )

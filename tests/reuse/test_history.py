@@ -55,6 +55,7 @@ def test_the_best_policy_repeats_the_best_evaluation(run, capsys):
     assert "step 400" in capsys.readouterr().out
 
 
+@pytest.mark.extended
 def test_a_periodic_policy_is_that_of_its_step_and_extending_keeps_the_same_history(run, tmp_path):
     short = train(tmp_path / "run", 200, mirror=tmp_path / "mirror")
     assert same_weights(load(short), load(run, checkpoint=200))
@@ -146,6 +147,7 @@ def test_one_lucky_episode_decides_neither_a_stop_nor_the_best(tmp_path):
     assert (record(run)["agent_steps"], best.episodes) == (400, 10) and best.mean_return < 90
 
 
+@pytest.mark.extended
 def test_stop_at_return_ends_the_run_until_the_goal_is_raised(run, tmp_path):
     first = int(rows(run, "evals.csv")[0]["agent_steps"])
     for steps in (400, 400, 500):

@@ -127,6 +127,7 @@ def test_the_closing_evaluation_outlives_an_extension_that_fails(run):
     assert not list(run.glob("*edited*")) and "log_marks" not in record(run)
 
 
+@pytest.mark.extended
 def test_a_released_runs_resaved_logs_cost_no_policy(tmp_path):
     run = shutil.copytree(ROOT / "tests/all_ports/release_0_2/dqn", tmp_path / "run")
     before, files = rows(run, "evals.csv"), policy_files(run)

@@ -74,8 +74,11 @@ def test_a_second_ctrl_c_is_recorded_and_loses_no_checkpoint(owner, name, kept_s
     ("arrangement", "code"),
     [
         ("atexit.register(signal.raise_signal, signal.SIGINT)", -signal.SIGINT),
-        ("real = commands.add_commands; commands.add_commands = lambda to: (Pressed() is None, real(to))", 0),
-        ("commands.add_commands = lambda to: signal.raise_signal(signal.SIGINT)", 130),
+        (
+            "real = commands.command.add_to; commands.command.add_to = lambda to: (Pressed() is None, real(to))",
+            0,
+        ),
+        ("commands.command.add_to = lambda to: signal.raise_signal(signal.SIGINT)", 130),
     ],
     ids=["at exit", "in a finalizer", "before the command"],
 )

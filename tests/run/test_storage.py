@@ -61,6 +61,7 @@ def alter(path):
     path.write_bytes(data)
 
 
+@pytest.mark.extended
 def test_a_copied_run_with_a_stale_lock_and_torn_rows_continues(part, whole):
     (part / ".lock").write_text("12345")
     for path in [part / "episodes.csv", *part.glob("tensorboard/*")]:

@@ -56,6 +56,7 @@ def train(out, steps, env=Corridor, port="ppo", execution="fast", **options):
     return tf2rl_ports.train(port, env=env, out=out, steps=steps, bindings=bindings, **options)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("env", "options"),
     [
@@ -109,6 +110,7 @@ def test_an_off_policy_port_plays_it_as_a_gymnasium_environment(tmp_path):
     assert max(tf2rl_ports.evaluate(run, episodes=3).lengths) <= 6
 
 
+@pytest.mark.extended
 def test_an_agent_that_acts_in_python_takes_the_ordinary_collector(tmp_path, caplog):
     class Rightwards(PPO):
         def act(self, observation, rng=None):

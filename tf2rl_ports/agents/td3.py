@@ -35,8 +35,9 @@ class TD3(TwinCritics):
 
     def loss(self, batch: NoisyTransitions) -> tuple[tf.Tensor, Metrics]:
         """The critics': `(r + discount * min Q_target(s', actor_target(s') + noise) - Q(s, a))^2` of each."""
-        next_action = self.smoothed_action(batch)
-        next_value = self.lower_value(self.target_critics, batch.next_observation, next_action)
+        next_value = self.lower_value(
+            self.target_critics, batch.next_observation, self.smoothed_action(batch)
+        )
         first, second, metrics = self.critic_errors(batch, next_value)
         return tf.square(first) + tf.square(second), metrics
 
