@@ -15,8 +15,8 @@ WIDE = {
     "paac": ["hidden_units = [20000, 20000]"],
     "apex": ["hidden_units = [20000, 20000]"],
     "mpi_pg": ["hidden_units = 65536", "chunk_size = 1048576"],
-    "nav_a3c": ["trunk_width = 256", "history_length = 16"],
-    "nav_dqn": ["trunk_width = 256", "history_length = 16"],
+    "nav_a3c": ["trunk_width = 65536", "history_length = 16"],
+    "nav_dqn": ["trunk_width = 65536", "history_length = 16"],
 }
 
 
@@ -32,9 +32,7 @@ def too_deep(observation_shape, num_actions):
 
 
 @pytest.mark.parametrize("port", WIDE)
-def test_what_cannot_fit_is_refused_and_leaves_nothing(port, tmp_path, monkeypatch):
-    if port.startswith("nav"):
-        monkeypatch.setattr(resources, "available_bytes", lambda: 5 * 10**7)
+def test_what_cannot_fit_is_refused_and_leaves_nothing(port, tmp_path):
     bindings = [*tiny(PRESETS[port]), *(f"{port}.{binding}" for binding in WIDE[port])]
     with pytest.raises(
         BadInput, match=r"(the limit is 536,870,912|would need about).* Lower .*(units|width|size)"

@@ -1,5 +1,6 @@
 """The siamese network: a trunk that all scenes share, and a head for each scene."""
 
+import functools
 import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -43,10 +44,19 @@ class Architecture:
 class TransposedDense(keras.layers.EinsumDense):
     """Its kernel is [units, inputs]. Acting multiplies one row by it, which XLA does fastest in this layout."""
 
-    def __init__(self, kernel: np.ndarray, bias: np.ndarray, name: str) -> None:
-        super().__init__("bi,ui->bu", len(bias), bias_axes="u", kernel_initializer="zeros", name=name)
-        self.build((None, kernel.shape[1]))
-        self.set_weights([kernel.astype(np.float32), bias.astype(np.float32)])
+    def __init__(
+        self, inputs: int, units: int, draw: Initializer, rng: np.random.Generator, name: str
+    ) -> None:
+        # Drawn only when Keras asks, so that the check of a network's size allocates nothing.
+        drawn = functools.cache(lambda: list(draw(inputs, units, rng)))
+
+        def take(shape: Any, dtype: str) -> np.ndarray:
+            return drawn().pop(0).astype(dtype)
+
+        super().__init__(
+            "bi,ui->bu", units, bias_axes="u", kernel_initializer=take, bias_initializer=take, name=name
+        )
+        self.build((None, inputs))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         """Keras's `einsum` would write out the kernel's transpose in every call."""
@@ -72,12 +82,12 @@ class Network(keras.Model):
         cls, shape: Architecture, scenes: int, rng: np.random.Generator, of_heads: Initializer
     ) -> "Network":
         inputs = FEATURES * shape.history_length
-        siamese = TransposedDense(*fan_in_uniform(inputs, shape.width, rng), "siamese")
-        fusion = TransposedDense(*fan_in_uniform(2 * shape.width, shape.width, rng), "fusion")
+        siamese = TransposedDense(inputs, shape.width, fan_in_uniform, rng, "siamese")
+        fusion = TransposedDense(2 * shape.width, shape.width, fan_in_uniform, rng, "fusion")
         sizes = {"hidden": (shape.width, shape.head_width)}
         sizes |= {name: (shape.head_width, units) for name, units in shape.outputs}
         heads = [
-            [TransposedDense(*of_heads(*size, rng), f"{name}_{scene}") for name, size in sizes.items()]
+            [TransposedDense(*size, of_heads, rng, f"{name}_{scene}") for name, size in sizes.items()]
             for scene in range(scenes)
         ]
         return cls(shape, (siamese, fusion), heads)

@@ -21,6 +21,7 @@ from tf2rl_ports.quantities import (
     NonNegative,
     Positive,
     PositiveCount,
+    Width,
     WorkerCount,
 )
 from tf2rl_ports.rl.schedules import linear
@@ -98,9 +99,9 @@ class NavigationSettings(CommonSettings):
 
     centre_features: bool = False
     """Subtracts the mean of each input's features. It is not in the paper, and learns sooner."""
-    trunk_width: Size = 512
+    trunk_width: Width = 512
     """Units of the siamese layer and of the fusion layer."""
-    head_width: Size = 512
+    head_width: Width = 512
     """Units of a head's hidden layer."""
     head_initializer: Part = choice(INITIALIZERS, "fan_in_uniform")
     """How a head's first weights are drawn."""
@@ -205,7 +206,7 @@ class A3CSettings(NavigationSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(NavigationSettings):
-    head_width: Annotated[Size, Fault(10)] = 512
+    head_width: Annotated[Width, Fault(10)] = 512
     gamma: Fraction = 0.9
     """The discount per step."""
 
