@@ -54,6 +54,7 @@ VARIANTS: dict[str, Callable[[], object]] = {
     "no_distinct_patches": _replace("agents.base.through_patches", nullcontext),
     "no_direct_calls": _replace("compute.compiled._direct_call_works", lambda: False),
     "no_factors": _replace("ports.navigation.port.Factored", lambda agent: agent),
+    "no_turns": _replace("ports.actor_critic.loop.core_count", lambda: sys.maxsize),
     "no_kept_memory": lambda: None,
     "subclass": _with_a_subclass,
 }

@@ -64,6 +64,29 @@ def test_no_thread_trains_on_while_another_compiles(tmp_path):
     assert {row["worker"] for row in rows(train("a3c", tmp_path, steps=40, **values))[:3]} == {"0", "1", "2"}
 
 
+def test_on_atari_workers_take_turns_with_gradients_as_stale_as_free_threads(tmp_path, monkeypatch):
+    copied_at, ages, threads = {}, [], set()
+    synchronize, update = ActorCritic.synchronize, ActorCritic.update
+
+    def noting_the_copy(agent):
+        copied_at[agent] = agent.shared.updates
+        synchronize(agent)
+
+    def noting_its_age(agent, batch):
+        ages.append(agent.shared.updates - copied_at[agent])
+        threads.add(threading.current_thread())
+        return update(agent, batch)
+
+    monkeypatch.setattr(ActorCritic, "synchronize", noting_the_copy)
+    monkeypatch.setattr(ActorCritic, "update", noting_its_age)
+    monkeypatch.setattr("tf2rl_ports.ports.actor_critic.loop.core_count", lambda: 1)
+    run = train("a3c", tmp_path, T_max=400, n_threads=6, execution="fast", **TINY_CONVOLUTIONS)
+    assert len(threads) == 2
+    assert min(worker["updates"] for worker in saved(run, "state")["loop"]["workers"]) > 0
+    # While one worker holds a copy, the five others update, of which one may be under way.
+    assert 3.5 < np.mean(ages[6:]) < 5.5
+
+
 @pytest.mark.extended
 def test_paac_learns_to_pull_two_levers(tmp_path):
     values = {

@@ -47,7 +47,7 @@ class AsynchronousLoop(Loop, Generic[W]):
     ) -> None:
         super().__init__(agent, schedule)
         self.workers, self._thread_count, self._stall_seconds = workers, threads, stall_seconds
-        self._waiting = collections.deque(range(len(workers)))
+        self._waiting, self.takes_turns = collections.deque(range(len(workers))), threads < len(workers)
         self.counting = threading.Lock()
         """Hold it to change the run's counters."""
         self._going, self._next_supervision = True, 0.0
@@ -92,7 +92,7 @@ class AsynchronousLoop(Loop, Generic[W]):
     def _work(self, run: Run, thread: int) -> bool:
         if run.stop_signal or not self._going:
             return False
-        if self._thread_count == len(self.workers):  # An environment may need to stay in one thread.
+        if not self.takes_turns:  # An environment may need to stay in one thread.
             return self.cycle(run, thread)
         index = self._waiting.popleft()
         goes_on = self.cycle(run, index)

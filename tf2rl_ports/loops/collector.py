@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tf2rl_ports.agents.on_policy import OnPolicyAgent
 from tf2rl_ports.envs.normalizers import RewardNormalizer
 from tf2rl_ports.envs.player import Vector
 from tf2rl_ports.errors import BadInput
+from tf2rl_ports.loops.base import Saved
 from tf2rl_ports.policy.policy import own_action
 from tf2rl_ports.rl.returns import lambda_returns
 from tf2rl_ports.rl.rollouts import Rollout
@@ -31,12 +32,14 @@ class ReturnRule:
     scale: float = 1.0
 
 
-class Collector:
+class Collector(Saved):
     """Steps E environments together. One whose episode ends is reset at once, and the rollout goes on.
 
     A `worker` is one of several threads, with one environment. Its rollout ends with the episode, and it counts
     its steps under the lock `counting`.
     """
+
+    saved: ClassVar[tuple[str, ...]] = ("rng",)
 
     def __init__(
         self,
@@ -120,12 +123,11 @@ class Collector:
 
     def state(self) -> State:
         pending = {"pending": [self.steps, self._bootstraps, self._first_memory]} if self.steps else {}
-        players = self.environments.state()
-        return {"rng": self.rng.bit_generator.state, "players": players, "memory": self.memory, **pending}
+        return {**super().state(), "players": self.environments.state(), "memory": self.memory, **pending}
 
     def restore(self, state: State) -> None:
         """An environment that cannot be restored begins a new episode."""
-        self.rng.bit_generator.state = state["rng"]
+        super().restore(state)
         restored = self.environments.restore(state["players"])
         self.observe()
         self.memory = np.where(np.c_[restored], state.get("memory", self.memory), np.float32(0))

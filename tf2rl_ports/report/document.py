@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from tf2rl_ports.errors import BadInput, logger
+from tf2rl_ports.errors import BadInput, logger, require_whole
 from tf2rl_ports.report import figures, stats, tables
 from tf2rl_ports.report.comparison import Comparison, compare, contrasts
 from tf2rl_ports.report.groups import Labels, group_runs
@@ -52,8 +52,7 @@ class Report:
         baseline: str | None = None,
         trust_wrappers: bool = False,
     ) -> None:
-        if last_episodes is not None and last_episodes < 1:
-            raise BadInput(f"--last_episodes must be at least 1, not {last_episodes}.")
+        require_whole(1, last_episodes=last_episodes)
         games = [game for folder in find_runs(runs) for game in read_games(folder, trust_wrappers)]
         self.groups = group_runs(games, labels or {})
         self.comparisons = compare(self.groups, last_episodes)

@@ -21,6 +21,7 @@ from tf2rl_ports.loops.asynchronous import AsynchronousLoop
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop
 from tf2rl_ports.loops.collector import Collector
 from tf2rl_ports.loops.on_policy import OnPolicyLoop
+from tf2rl_ports.parallel.resources import core_count
 from tf2rl_ports.policy.evaluation import Evaluation
 from tf2rl_ports.ports.actor_critic.models import GLPQ, glpq_temperature
 from tf2rl_ports.ports.actor_critic.settings import ActorCriticSettings, PAACSettings
@@ -29,22 +30,15 @@ from tf2rl_ports.rl.rollouts import Rollout
 from tf2rl_ports.rl.schedules import linear
 from tf2rl_ports.run.files import write_text
 from tf2rl_ports.run.run import Run
-from tf2rl_ports.state import State
 
 _LOG_EVERY_UPDATES = 50
 
 
 class Worker(Collector):
+    saved = ("rng", "updates")
     updates = 0
     last_step = 0
     """The run's step count after this worker's last rollout."""
-
-    def state(self) -> State:
-        return {**super().state(), "updates": self.updates}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self.updates = state["updates"]
 
 
 class ScoredLoop(Loop):
@@ -77,14 +71,20 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
     def __init__(self, settings: ActorCriticSettings, agent: ActorCritic, workers: Sequence[Worker]) -> None:
         episodes = settings.eval_episodes
         schedule = EvaluationSchedule(settings.eval_interval, episodes, episodes)
-        super().__init__(agent, schedule, workers, len(workers), settings.stall_seconds)
+        # Any environment but the emulator may wait for something, and must not hold up the others.
+        only_computes = settings.execution == "fast" and all(settings.plays_atari) and not settings.wrappers
+        threads = min(len(workers), core_count() + 1) if only_computes else len(workers)
+        super().__init__(agent, schedule, workers, threads, settings.stall_seconds)
         self.settings, self.reward_normalizer = settings, workers[0].rule.normalizer
 
     def cycle(self, run: Run, index: int) -> bool:
         settings, worker = self.settings, self.workers[index]
         if run.agent_steps >= settings.steps if settings.steps else settings.is_finished_at(worker.last_step):
             return False
-        worker.agent.synchronize()
+        if self.takes_turns:
+            worker.agent.holdings.follow_shared()
+        else:
+            worker.agent.synchronize()
         rollout = worker.collect(run)
         if rollout is None:
             return False
@@ -93,6 +93,8 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
         metrics = worker.agent.update(rollout)
         require_finite(metrics["loss"])
         anneal(settings, self.agent, run)
+        if self.takes_turns:  # It waits with its copy, so gradients are as stale as those of free threads.
+            worker.agent.synchronize()
         if index == min(1, settings.n_threads - 1):
             _log_update(run, "CombinedLoss_1/Agent1", worker.updates, worker.agent, metrics)
         worker.updates += 1
@@ -104,6 +106,7 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
     def running(self, run: Run) -> Iterator[None]:
         for worker in self.workers:
             worker.last_step = run.agent_steps
+            worker.agent.synchronize()
         players: list[Any] = [worker.environments for worker in self.workers]
         shown = [each.players[0].env for each in players if self.settings.render]
         with contextlib.closing(Window(shown)) as self._window, super().running(run):
