@@ -78,6 +78,8 @@ def outcome(preset, folder):
     bindings = tiny(preset, **ONE_THREAD.get(port, {}))
     if port == "a3c":
         bindings.append("a3c.eval_episodes = 0")
+    if port == "ppo":  # HalfCheetah magnifies the last bit, in which processors differ.
+        bindings.append("ppo.env = 'Pendulum-v1'")
     if not port.startswith("nav_"):
         bindings += [f"import {__name__}", f"{port}.wrappers = [@NoteActions]"]
     ACTIONS.clear()
