@@ -47,7 +47,8 @@ class AsynchronousLoop(Loop, Generic[W]):
     ) -> None:
         super().__init__(agent, schedule)
         self.workers, self._thread_count, self._stall_seconds = workers, threads, stall_seconds
-        self._waiting, self.takes_turns = collections.deque(range(len(workers))), threads < len(workers)
+        self._waiting = collections.deque(range(len(workers)))
+        self.takes_turns = threads < len(workers)
         self.counting = threading.Lock()
         """Hold it to change the run's counters."""
         self._going, self._next_supervision = True, 0.0
