@@ -72,6 +72,19 @@ def test_replicas_give_the_same_weights(spaces, shape, values):
     )
 
 
+@pytest.mark.parametrize("execution", ["plain", pytest.param("fast", marks=pytest.mark.extended)])
+def test_replicas_keep_the_same_gradients_in_their_details(execution):
+    values = {"hidden_units": [4], "execution": execution}
+    one, two = (agent_for("paac", FLAT, devices=count, **values) for count in (1, 2))
+    weights.restore(two.model.variables, weights.values_of(one.model.variables))
+    for agent in (one, two):
+        agent.details = ("gradients",)
+        learn_from_noise(agent, 2, 3)
+    assert len(one.latest["gradients"]) == len(one.model.trainable_variables)
+    for ours, theirs in zip(one.latest["gradients"], two.latest["gradients"], strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("spaces", "steps"),
     [pytest.param(IMAGES, 3, marks=pytest.mark.extended), (FLAT, 2)],

@@ -94,9 +94,9 @@ class Devices:
             return self._under_xla(function)(*arguments)
 
         def on_every_device(*arguments: Any) -> Any:
-            anchor = _anchor_of(self._strategy)
-            update = self._strategy.extended.update
-            return update(anchor, lambda _, *own: on_one_device(*own), arguments, group=False)[0]
+            anchor, update, results = _anchor_of(self._strategy), self._strategy.extended.update, []
+            update(anchor, lambda _, *own: results.append(on_one_device(*own)), arguments, group=False)
+            return results[0]
 
         return on_one_device if len(self) == 1 else on_every_device
 
