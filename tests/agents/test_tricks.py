@@ -8,6 +8,8 @@ import pytest
 import tensorflow as tf
 
 from tests.support import settings_of
+from tf2rl_ports import make_agent
+from tf2rl_ports.agents import Rollout
 from tf2rl_ports.compute import distinct_patches
 from tf2rl_ports.compute.distinct_patches import PatchPass, leading_convolutions
 from tf2rl_ports.compute.numpy_network import NumpyNetwork
@@ -56,6 +58,21 @@ def test_distinct_patches_give_the_plain_values_and_gradients_on_real_screens(pr
     assert len(patches.windows[0]) < 0.7 * len(screens()) * np.prod(first.output.shape[1:3])
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("preset", ["a3c/pong", "paac/pong_corrected"])
+def test_actor_critics_learn_the_same_on_distinct_patches(preset, monkeypatch):
+    monkeypatch.setattr(distinct_patches, "MOST_DISTINCT", np.inf)
+    rows, results = np.arange(len(screens())), []
+    for execution in ("plain", "fast"):
+        agent = make_agent(preset, seed=0, bindings=f"{preset.partition('/')[0]}.execution = '{execution}'")
+        agent.details = ("gradients",)
+        agent.update(Rollout(screens(), rows % 6, np.sin(rows)))
+        results.append(agent.latest["gradients"])
+    assert len(leading_convolutions(agent.model)) == 2
+    for plain, fast in zip(*results, strict=True):
+        assert np.linalg.norm(fast - plain) <= 1e-4 * np.linalg.norm(plain)
+
+
 def test_the_batch_decides_how_many_layers_take_the_pass(monkeypatch):
     pixels = keras.Input((84, 84, 4), dtype="uint8")
     first = layers.Conv2D(2, 8, 4, activation="relu")(layers.Rescaling(1 / 255)(pixels))
@@ -67,7 +84,7 @@ def test_the_batch_decides_how_many_layers_take_the_pass(monkeypatch):
     monkeypatch.setattr(
         distinct_patches,
         "_on_patches",
-        lambda found, used: depths.append(len(used)) or on_patches(found, used),
+        lambda found, scaling, used: depths.append(len(used)) or on_patches(found, scaling, used),
     )
 
     def results(forward, batch):
@@ -100,9 +117,9 @@ def test_the_patch_pass_takes_small_maps_and_lines_of_any_length(shape, monkeypa
     np.testing.assert_allclose(of_any_rows(batch), network(batch), atol=1e-5)
 
 
-def convolutional(scale=1 / 255, between=None, skip=False, **options):
+def convolutional(scale=1 / 255, offset=0, between=None, skip=False, **options):
     pixels = keras.Input((16, 16, 1), dtype="uint8")
-    first = layers.Conv2D(2, 4, 2, **options)(layers.Rescaling(scale)(pixels))
+    first = layers.Conv2D(2, 4, 2, **options)(layers.Rescaling(scale, offset)(pixels))
     second = layers.Conv2D(2, 3, activation=options.get("activation"))(between(first) if between else first)
     features = [layers.Flatten()(each) for each in [second, first][: 1 + skip]]
     return keras.Model(pixels, layers.Concatenate()(features) if skip else features[0])
@@ -116,7 +133,8 @@ def convolutional(scale=1 / 255, between=None, skip=False, **options):
         ({"skip": True}, 1),
         ({"padding": "same"}, 0),
         ({"use_bias": False}, 0),
-        ({"scale": 1 / 128}, 0),
+        ({"scale": 1 / 128, "offset": -1}, 2),
+        ({"scale": [1 / 128]}, 0),
         ({"activity_regularizer": "l2"}, 0),
     ],
 )

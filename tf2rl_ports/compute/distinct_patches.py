@@ -28,7 +28,7 @@ class Patches(NamedTuple):
     """What is distinct in a batch of images. It serves every network of the same shape."""
 
     blocks: tf.Tensor
-    """The distinct squares of pixels, as wide as the first stride, divided by 255."""
+    """The distinct squares of pixels, as wide as the first stride."""
     windows: list[tf.Tensor]
     """Each layer's distinct inputs, as numbers of the distinct outputs of the layer before."""
     layouts: list[tf.Tensor]
@@ -41,6 +41,7 @@ class PatchPass:
 
     def __init__(self, network: keras.Model, found: dict[Any, Patches]) -> None:
         self._layers, self._found = leading_convolutions(network), found
+        (self._scaling,) = _sole_reader(network, network.inputs[0])
         maps, others = self._layers[-1].output, network.inputs[1:]
         self._rest = keras.Model([maps, *others] if others else maps, network.output)
 
@@ -48,7 +49,7 @@ class PatchPass:
         screens, *others = tf.nest.flatten(inputs)
         if screens.ref() not in self._found:
             self._found[screens.ref()] = find_patches(screens, self._layers)
-        maps = convolve(self._found[screens.ref()], self._layers)
+        maps = convolve(self._found[screens.ref()], self._scaling, self._layers)
         return self._rest([maps, *others] if others else maps, training=training)
 
 
@@ -69,12 +70,12 @@ def through_patches(networks: Iterable[keras.Layer]) -> Iterator[None]:
 def leading_convolutions(network: keras.Model) -> list[keras.layers.Conv2D]:
     """The convolutions that the pass can replace; none unless the network is just what it assumes.
 
-    That is uint8 screens, a division by 255, and a chain of plain convolutions from which nothing else reads.
+    That is uint8 screens, one scaling for all pixels, and a chain of plain convolutions from which nothing else reads.
     """
     if not isinstance(network, keras.Function) or network.inputs[0].dtype != "uint8":
         return []
     (scaling, *_), chain = _sole_reader(network, network.inputs[0]) or [None], []
-    if type(scaling) is not keras.layers.Rescaling or (scaling.scale, scaling.offset) != (1 / 255, 0):
+    if not _is_plain_scaling(scaling):
         return []
     readers = _sole_reader(network, scaling.output)
     while readers and _is_plain_convolution(readers[0]):
@@ -92,6 +93,11 @@ def _sole_reader(network: keras.Model, tensor: keras.KerasTensor) -> list[Any]:
         and any(each is tensor for each in tf.nest.flatten(operation.input))
     ]
     return readers if len(readers) == 1 and not any(each is tensor for each in network.outputs) else []
+
+
+def _is_plain_scaling(layer: Any) -> bool:
+    is_float32 = type(layer) is keras.layers.Rescaling and layer.compute_dtype == "float32"
+    return is_float32 and np.ndim(layer.scale) == np.ndim(layer.offset) == 0
 
 
 def _is_plain_convolution(layer: Any) -> bool:
@@ -124,18 +130,18 @@ def find_patches(images: tf.Tensor, layers: Sequence[keras.layers.Conv2D]) -> Pa
         distinct_windows.append(windows)
         grid = positions.shape[:2]
         layouts.append(tf.reshape(ids, (images.shape[0] or -1, *grid)))
-    return Patches(tf.cast(blocks, tf.float32) / 255, distinct_windows, layouts, images)
+    return Patches(blocks, distinct_windows, layouts, images)
 
 
-def convolve(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
-    """The last layer's feature maps, for the images divided by 255.
+def convolve(patches: Patches, scaling: keras.Layer, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
+    """The last layer's feature maps, for the scaled images.
 
     Deeper layers see more of a screen, so fewer of their patches repeat. The batch decides how many take this pass.
     """
     layers, small = layers[: len(patches.layouts)], layers[len(patches.layouts) :]
 
     def to_depth(depth: int) -> tf.Tensor:
-        maps = _on_patches(patches, layers[:depth]) if depth else tf.cast(patches.images, tf.float32) / 255
+        maps = _on_patches(patches, scaling, layers[:depth]) if depth else scaling(patches.images)
         for layer in layers[depth:]:
             maps = layer(maps)
         return maps
@@ -168,8 +174,8 @@ def _as_one_product(layer: keras.layers.Conv2D, maps: tf.Tensor) -> tf.Tensor:
     return tf.reshape(outputs, (-1, *layer.output.shape[1:]))
 
 
-def _on_patches(patches: Patches, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
-    features = patches.blocks
+def _on_patches(patches: Patches, scaling: keras.Layer, layers: Sequence[keras.layers.Conv2D]) -> tf.Tensor:
+    features = scaling(patches.blocks)
     for layer, windows in zip(layers, patches.windows, strict=False):
         kernel = layer.kernel.value
         if layer is layers[0]:

@@ -161,15 +161,17 @@ def _convolutional_trunk(
     for number, (filters, (size, stride)) in enumerate(shapes, start=1):
         if min(features.shape[1:3]) < size:
             raise BadInput(f"The images are too small for {len(settings.conv_filters)} convolutions.")
+        name = f"conv{number}"
         if sharing := architecture.local_weight_sharing:
-            glorot = sharing == "glorot"
-            layer = models.LocalWeightSharing(filters, size, stride, glorot, name=f"conv{number}")
+            layer = models.LocalWeightSharing(filters, size, stride, sharing == "glorot", name=name)
+            features = keras.layers.ReLU()(layer(features))
         else:
+            activation = "relu" if architecture.last_relu or number < len(settings.conv_filters) else None
             initializers = layers.fan_in_uniform(size**2 * features.shape[-1])
-            layer = keras.layers.Conv2D(filters, size, stride, name=f"conv{number}", **initializers)
-        features = layer(features)
-        if architecture.last_relu or number < len(settings.conv_filters):
-            features = keras.layers.ReLU()(features)
+            layer = keras.layers.Conv2D(
+                filters, size, stride, activation=activation, name=name, **initializers
+            )
+            features = layer(features)
     summary = architecture.summary(name="spatial_softmax") if architecture.summary else keras.layers.Flatten()
     features = summary(features)
     return keras.layers.ReLU()(_dense(features.shape[-1], settings.fc_units, "fc")(features))
