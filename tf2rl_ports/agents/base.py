@@ -218,12 +218,12 @@ class Agent(metaclass=_NotesHoldings):
     def apply(
         self, gradients: Sequence[tf.Tensor], optimizer: Optimizer, learning_rate: tf.Tensor | float
     ) -> Sequence[tf.Tensor]:
-        """Clips, and takes the optimizer's step. Returns the clipped gradients."""
+        """Clips, and takes the optimizer's step. Returns the clipped gradients, if `details` asks for them."""
 
         def step(gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> Sequence[tf.Tensor]:
             clipped = self.clip(gradients) if self.clip else gradients
             optimizer.apply(clipped, learning_rate)
-            return clipped
+            return clipped if "gradients" in self.details else []  # XLA writes out whatever is returned.
 
         # Keras spreads its own step over the devices.
         fused = step if isinstance(optimizer, KerasOptimizer) else self.devices.fused(step)
@@ -264,7 +264,6 @@ class Agent(metaclass=_NotesHoldings):
 
     def synchronize(self) -> None:
         """Gives this thread a copy of the shared weights."""
-        self.holdings.follow_shared()
         self.private_weights = self.execute(self._read_model, xla=False, as_tensors=True)
 
     @contextlib.contextmanager

@@ -48,7 +48,6 @@ class AsynchronousLoop(Loop, Generic[W]):
         super().__init__(agent, schedule)
         self.workers, self._thread_count, self._stall_seconds = workers, threads, stall_seconds
         self._waiting = collections.deque(range(len(workers)))
-        self.takes_turns = threads < len(workers)
         self.counting = threading.Lock()
         """Hold it to change the run's counters."""
         self._going, self._next_supervision = True, 0.0
@@ -93,9 +92,11 @@ class AsynchronousLoop(Loop, Generic[W]):
     def _work(self, run: Run, thread: int) -> bool:
         if run.stop_signal or not self._going:
             return False
-        if not self.takes_turns:  # An environment may need to stay in one thread.
-            return self.cycle(run, thread)
-        index = self._waiting.popleft()
+        # With a thread for each, workers keep theirs: an environment may need to stay in one thread.
+        takes_turns = self._thread_count < len(self.workers)
+        index = self._waiting.popleft() if takes_turns else thread
+        self.workers[index].agent.holdings.follow_shared()
         goes_on = self.cycle(run, index)
-        (self._waiting.append if goes_on else self._waiting.appendleft)(index)
+        if takes_turns:
+            (self._waiting.append if goes_on else self._waiting.appendleft)(index)
         return goes_on

@@ -81,10 +81,6 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
         settings, worker = self.settings, self.workers[index]
         if run.agent_steps >= settings.steps if settings.steps else settings.is_finished_at(worker.last_step):
             return False
-        if self.takes_turns:
-            worker.agent.holdings.follow_shared()
-        else:
-            worker.agent.synchronize()
         rollout = worker.collect(run)
         if rollout is None:
             return False
@@ -93,8 +89,8 @@ class A3CLoop(ScoredLoop, AsynchronousLoop[Worker]):
         metrics = worker.agent.update(rollout)
         require_finite(metrics["loss"])
         anneal(settings, self.agent, run)
-        if self.takes_turns:  # It waits with its copy, so gradients are as stale as those of free threads.
-            worker.agent.synchronize()
+        # A worker that waits for its turn has this copy, so its gradient is as stale as a free thread's.
+        worker.agent.synchronize()
         if index == min(1, settings.n_threads - 1):
             _log_update(run, "CombinedLoss_1/Agent1", worker.updates, worker.agent, metrics)
         worker.updates += 1
