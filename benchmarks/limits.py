@@ -1,4 +1,7 @@
-"""How fast this machine could train if it did nothing but the textbook's multiplications and the emulation."""
+"""How fast this machine could train if it did nothing but the textbook's multiplications and the emulation.
+
+A run can exceed this limit where the distinct-patch pass skips most of those multiplications.
+"""
 
 import functools
 import itertools
