@@ -1,7 +1,6 @@
 """The `tf2rl-ports` command."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -63,7 +62,6 @@ def _handle(handler: Callable[..., None], **options: object) -> int:
         handler(**options)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has seen enough.
         return 128 + getattr(signal, "SIGPIPE", 13)
     return 0

@@ -16,8 +16,9 @@ _SMALLEST_IMAGE = 32
 _USUAL_IMAGE = 64
 NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))
 
-Kernels = Sequence[tuple[int, int]]
-"""The size and the stride of each convolution."""
+Kernel = tuple[int, int]
+"""The size and the stride of a convolution."""
+Kernels = Sequence[Kernel]
 Scheme = Callable[[int], dict[str, keras.Initializer]]
 """From a layer's fan-in to its initializers."""
 
@@ -80,11 +81,15 @@ def dense(features: Any, units: int, name: str, activation: str | None, scheme: 
     return keras.layers.Dense(units, activation, name=name, **scheme(features.shape[-1]))(features)
 
 
+def conv(maps: Any, filters: int, kernel: Kernel, name: str, activation: str | None, scheme: Scheme) -> Any:
+    initializers = scheme(kernel[0] ** 2 * maps.shape[-1])
+    return keras.layers.Conv2D(filters, *kernel, activation=activation, name=name, **initializers)(maps)
+
+
 def conv_stack(maps: Any, filters: Sequence[int], kernels: Kernels, scheme: Scheme = lambda _: {}) -> Any:
     """ReLU layers from `conv1` on, flattened."""
-    for number, (count, (size, stride)) in enumerate(zip(filters, kernels, strict=True), start=1):
-        options = {"activation": "relu", "name": f"conv{number}", **scheme(size**2 * maps.shape[-1])}
-        maps = keras.layers.Conv2D(count, size, stride, **options)(maps)
+    for number, (count, kernel) in enumerate(zip(filters, kernels, strict=True), start=1):
+        maps = conv(maps, count, kernel, f"conv{number}", "relu", scheme)
     return flattened(maps)
 
 

@@ -62,7 +62,8 @@ class ActorCriticPort(OnPolicyPort[S]):
             critic = actor if settings.lstm_units else tower("critic", *kind)
         inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
         critic = actor if memory else critic
-        policy, value = _policy_head(settings, spaces, actor.shape[-1]), _dense(critic.shape[-1], 1, "value")
+        policy = _policy_head(settings, spaces, actor.shape[-1])
+        value = keras.layers.Dense(1, name="value", **layers.fan_in_uniform(critic.shape[-1]))
         parameters = policy(actor)
         if spaces.continuous:
             parameters = WithLogDeviations(*gaussian)(parameters)
@@ -167,20 +168,15 @@ def _convolutional_trunk(
             features = keras.layers.ReLU()(layer(features))
         else:
             activation = "relu" if architecture.last_relu or number < len(settings.conv_filters) else None
-            initializers = layers.fan_in_uniform(size**2 * features.shape[-1])
-            layer = keras.layers.Conv2D(
-                filters, size, stride, activation=activation, name=name, **initializers
-            )
-            features = layer(features)
+            features = layers.conv(features, filters, (size, stride), name, activation, layers.fan_in_uniform)
     summary = architecture.summary(name="spatial_softmax") if architecture.summary else keras.layers.Flatten()
-    features = summary(features)
-    return keras.layers.ReLU()(_dense(features.shape[-1], settings.fc_units, "fc")(features))
+    return layers.dense(summary(features), settings.fc_units, "fc", "relu", layers.fan_in_uniform)
 
 
 def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> keras.Layer:
     head, actions = settings.model().head, spaces.action_size
     if head == "dense":
-        return _dense(width, actions, "policy")
+        return keras.layers.Dense(actions, name="policy", **layers.fan_in_uniform(width))
     if not spaces.discrete or actions < 2:
         raise BadInput(
             f"The model {settings.model.name} chooses among Discrete actions, not {spaces.action}."
@@ -188,7 +184,3 @@ def _policy_head(settings: ActorCriticSettings, spaces: Spaces, width: int) -> k
     kind = models.LPQ if head == "lpq" else models.GLPQ
     temperature = settings.lpq_temp if head == "lpq" else models.glpq_temperature(settings.lpq_p0, actions)
     return kind(actions, settings.ppa, settings.lpq_distance_fn, temperature, name="policy")
-
-
-def _dense(inputs: int, units: int, name: str) -> keras.Layer:
-    return keras.layers.Dense(units, name=name, **layers.fan_in_uniform(inputs))

@@ -68,7 +68,6 @@ class DQNPort(OffPolicyPort[DQNSettings]):
             error_loss=loss.of_error,
             reduction=loss.reduction,
             double_q=settings.double_q,
-            learning_rate=settings.learning_rate,
             clip=clips.get(settings.grad_clip_flg or ""),
             tau=settings.soft_update_tau if settings.update_hard_or_soft == "soft" else 1.0,
             target_period=max(settings.sync_freq // settings.train_freq, 1),
