@@ -63,11 +63,11 @@ class ActorCriticPort(OnPolicyPort[S]):
         inputs, actor, memory = with_memory(observation, actor, settings.lstm_units)
         critic = actor if memory else critic
         policy = _policy_head(settings, spaces, actor.shape[-1])
-        value = keras.layers.Dense(1, name="value", **layers.fan_in_uniform(critic.shape[-1]))
+        value = layers.dense(critic, 1, "value", None, layers.fan_in_uniform)
         parameters = policy(actor)
         if spaces.continuous:
             parameters = WithLogDeviations(*gaussian)(parameters)
-        return keras.Model(inputs, (parameters, value(critic), *memory))
+        return keras.Model(inputs, (parameters, value, *memory))
 
     def create_agent(
         self, settings: S, spaces: Spaces, model: keras.Model, make: Callable[..., ActorCritic]
