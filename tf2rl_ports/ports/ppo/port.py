@@ -70,7 +70,6 @@ class PPOPort(OnPolicyPort[PPOSettings]):
         return make(
             model,
             build_optimizer(settings.optimizer or functools.partial(Adam, epsilon=settings.epsilon), model),
-            learning_rate=settings.learning_rate,
             clip=functools.partial(clip_by_global_norm, limit=settings.max_grad_norm),
             clip_range=settings.clip_range,
             value_clip=settings.value_clip,
