@@ -6,7 +6,7 @@ from tests import odd_envs
 from tests.envs.support import odd
 from tf2rl_ports.envs.make import make_env
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.policy.video import Video, as_rgb, picture_of
+from tf2rl_ports.policy.video import as_rgb, filming, picture_of
 
 GREY = np.full((6, 8, 3), 204, np.uint8)
 
@@ -43,10 +43,10 @@ def test_any_kind_of_frame_gives_the_same_picture(frame):
 
 
 def filmed(env, path):
-    with Video(path) as video:
+    with filming(path) as film:
         env.reset(seed=0)
         for _ in range(11):
-            video.add(env)
+            film(env)
     frames = pytest.importorskip("imageio_ffmpeg").read_frames(str(path))
     width, height = next(frames)["size"]
     return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in frames])

@@ -106,6 +106,13 @@ def test_make_replaces_a_file_only_by_force(tmp_path):
     assert len(read_scene(tmp_path / "a.h5")) == 20
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert make("~/a.h5") == 0
+    assert len(read_scene(tmp_path / "home" / "a.h5")) == 20
+
+
 def test_check_summarises_or_names_the_fault(tmp_path, capsys):
     assert scene_command("check", SMALL_ROOM, "--goals", 13) == 0
     summary = capsys.readouterr().out

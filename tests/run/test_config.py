@@ -17,6 +17,18 @@ def config_of(target, **options):
     return read_target(target, **options).config({})
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.gin").write_text("dqn.gamma = 0.5")
+    (tmp_path / "config.json").write_text('{"apex": {"discount_factor": 0.5}}')
+    assert (
+        config_of("~/mine.gin").settings.gamma
+        == config_of("dqn", gin_files="~/mine.gin").settings.gamma
+        == 0.5
+    )
+    assert read_target("apex").config({}, "~/config.json").settings.discount_factor == 0.5
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -1,5 +1,7 @@
 """Nothing is lost because a file was edited, saved again or deleted, or because a run is extended."""
 
+import errno
+import os
 import shutil
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import ROOT, bindings_for, record, rows
-from tf2rl_ports.run.files import require_replaceable
+from tf2rl_ports.run.files import drafted, replaceable
 from tf2rl_ports.run.history import best_policies, kept_policies
 from tf2rl_ports.run.logs import Logs
 
@@ -152,8 +154,34 @@ def test_eval_replaces_its_own_videos_and_pictures_and_no_others(port, kind, nam
     stored, path = ROOT / "tests/all_ports/format_1" / port, tmp_path / name
     options = {kind: path, "bindings": bindings_for(port, eval_max_steps=2, execution="plain")}
     tf2rl_ports.evaluate(stored, 1, **options)
-    require_replaceable(path)
+    assert replaceable(path) == path
     path.write_bytes(b"My holiday")
     with pytest.raises(tf2rl_ports.BadInput, match="did not write it"):
         tf2rl_ports.evaluate(stored, 1, **options)
     assert path.read_bytes() == b"My holiday"
+    path.unlink()
+    path.mkdir()
+    with pytest.raises(tf2rl_ports.BadInput, match="did not write it"):
+        tf2rl_ports.evaluate(stored, 1, **options)
+
+
+def test_a_picture_goes_to_the_very_name_that_was_checked(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "paths.png").write_bytes(b"My holiday")
+    bindings = bindings_for("nav_a3c", eval_max_steps=2, execution="plain")
+    tf2rl_ports.evaluate(ROOT / "tests/all_ports/format_1/nav_a3c", 1, picture="~/paths", bindings=bindings)
+    assert (tmp_path / "paths.png").read_bytes() == b"My holiday"
+    assert replaceable(tmp_path / "paths").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_draft_replaces_a_file_only_once_it_is_on_the_disk(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = tmp_path / "room.h5"
+    path.write_bytes(b"The only copy")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(tf2rl_ports.RunFailure, match="No space left"), drafted(path) as draft:
+        draft.write_bytes(b"Still in the cache")
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"The only copy"]

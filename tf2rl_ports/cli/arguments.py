@@ -1,9 +1,11 @@
 """The kinds of argument, and those that several commands share."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from operator import methodcaller
+from pathlib import Path
 from typing import Any
 
 Argument = methodcaller
@@ -27,6 +29,11 @@ class Commands(dict[str, Any]):
 
 def text(names: str, metavar: str, help: str, **options: Any) -> Argument:
     return methodcaller("add_argument", *names.split(), metavar=metavar, help=help, **options)
+
+
+def path(name: str, metavar: str, help: str) -> Argument:
+    """A shell leaves the tilde of `--out=~/room.h5` as it is."""
+    return text(name, metavar, help, type=lambda word: Path(os.path.expanduser(word)))
 
 
 def number(name: str, help: str, default: int | None = None) -> Argument:

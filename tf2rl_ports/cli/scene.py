@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from tf2rl_ports.cli.arguments import Commands, number, switch, text
+from tf2rl_ports.cli.arguments import Commands, number, path, switch, text
 from tf2rl_ports.compute.runtime import start_tensorflow
 from tf2rl_ports.errors import BadInput
 
 action = Commands()
-_NEW_FILE = text("file", "FILE", "the HDF5 file to write", type=Path), switch("--force", "replace FILE")
-_FILE = text("file", "FILE", "a scene's HDF5 file", type=Path)
+_NEW_FILE = path("file", "FILE", "the HDF5 file to write"), switch("--force", "replace FILE")
+_FILE = path("file", "FILE", "a scene's HDF5 file")
 
 
 @action(
@@ -30,9 +30,7 @@ def _make(file: Path, seed: int, width: int, depth: int, obstacles: int | None, 
     _summarize(file)
 
 
-@action(
-    "from_layout", text("layout", "JSON", "a scene's graph, location and rotation", type=Path), *_NEW_FILE
-)
+@action("from_layout", path("layout", "JSON", "a scene's graph, location and rotation"), *_NEW_FILE)
 def _from_layout(layout: Path, file: Path, force: bool) -> None:
     """Draw the views of a given floor plan."""
     from tf2rl_ports.ports.navigation.scenes.generate import scene_from_layout
@@ -61,7 +59,7 @@ def _summarize(file: Path, goals: list[int] | None = None) -> None:
     "features",
     _FILE,
     text("--weights", "FILE", "Keras weights, or imagenet to download them (default)", default="imagenet"),
-    text("--out", "FILE", "write this new file (default: replace the scene's features)", type=Path),
+    path("--out", "FILE", "write this new file (default: replace the scene's features)"),
     switch("--force", "replace features that came from elsewhere"),
 )
 def _features(file: Path, weights: str, out: Path | None, force: bool) -> None:
@@ -77,5 +75,5 @@ def _features(file: Path, weights: str, out: Path | None, force: bool) -> None:
     start_tensorflow()
     from tf2rl_ports.ports.navigation.scenes.resnet import write_resnet_features
 
-    write_resnet_features(file, out, None if weights == "imagenet" else Path(weights))
+    write_resnet_features(file, out, None if weights == "imagenet" else Path(weights).expanduser())
     print(f"Wrote the ResNet-50 features of {file}'s views to {out}")

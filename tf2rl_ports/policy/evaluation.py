@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
 Watch = Callable[[gym.Env], None]
 """Called at the start of each game and after each step: to film it, or to end it by raising."""
-
-NO_PATHS = "Only navigation runs have a picture of their paths. For the others, use --video."
 
 
 @dataclass
@@ -74,9 +71,6 @@ class Evaluation:
     def text(self) -> str:
         """What `eval` prints."""
         return self.summary()
-
-    def save_picture(self, path: Path) -> None:
-        raise BadInput(NO_PATHS)
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """Writes frames to an MP4 or GIF file, with no display."""
 
+import contextlib
 import os
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tf2rl_ports.errors import BadInput, import_extra, logger, missing_extra
-from tf2rl_ports.run.files import SIGNATURE
+from tf2rl_ports.run.files import SIGNATURE, drafted
 from tf2rl_ports.user_code import users_error
 
 _GIF_MAX_FRAMES = 3000
@@ -77,55 +79,54 @@ def as_rgb(frame: Any) -> np.ndarray:
     return np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8)
 
 
-class Video:
-    """The file appears when the `with` block ends without an error. A GIF is held in memory, so it is cut short."""
+@contextlib.contextmanager
+def filming(path: Path | None) -> Iterator[Callable[[gym.Env], None] | None]:
+    """Given a path, yields a function that adds a frame. The file appears when the block ends without an error."""
+    if path is None:
+        yield None
+        return
+    require_video(path.suffix)
+    with drafted(path) as draft, contextlib.closing(_Video(draft)) as video:
+        yield video.add
+        video.save_gif()
+    if video.frames_seen and video.all_black:
+        logger.warning("Every frame that the environment drew for %s is black.", path)
+
+
+class _Video:
+    """A GIF is held in memory, so it is cut short."""
 
     def __init__(self, path: Path) -> None:
-        require_video(path.suffix)
-        self._path, self._partial = path, path.with_name(f".{os.getpid()}-{path.stem}.partial{path.suffix}")
+        self._path, self.all_black = path, True
         self._encoder: Any = None
         self._images: list[Image.Image] = []
-        self._frames_seen, self._fps = 0, 30.0
+        self.frames_seen, self._fps = 0, 30.0
         self._size: tuple[int, int] | None = None
-        self._all_black = True
 
-    def __enter__(self) -> "Video":
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._partial.touch()
-        except OSError as error:
-            raise BadInput(f"Cannot write {self._path}: {error.strerror}.") from error
-        return self
+    def save_gif(self) -> None:
+        if self._images:
+            first, *rest = self._images
+            milliseconds = 1000 * self._gif_stride / self._fps
+            options: dict[str, Any] = {"duration": milliseconds, "loop": 0, "comment": SIGNATURE}
+            first.save(self._path, save_all=True, append_images=rest, **options)
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        try:
-            if self._encoder:
-                self._encoder.close()
-            elif self._images and kind is None:
-                first, *rest = self._images
-                milliseconds = 1000 * self._gif_stride / self._fps
-                options: dict[str, Any] = {"duration": milliseconds, "loop": 0, "comment": SIGNATURE}
-                first.save(self._partial, save_all=True, append_images=rest, **options)
-            if kind is None and self._frames_seen:
-                self._partial.replace(self._path)
-                if self._all_black:
-                    logger.warning("Every frame that the environment drew for %s is black.", self._path)
-        finally:
-            self._partial.unlink(missing_ok=True)
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
 
     def add(self, env: gym.Env) -> None:
         """Adds what the environment shows now."""
         self._fps = env.metadata.get("render_fps") or self._fps
         if self._path.suffix.lower() == ".mp4":
             self._encode(np.asarray(self._picture(env)))
-        elif self._frames_seen % self._gif_stride == 0 and len(self._images) < _GIF_MAX_FRAMES:
+        elif self.frames_seen % self._gif_stride == 0 and len(self._images) < _GIF_MAX_FRAMES:
             self._images.append(self._picture(env).quantize(method=Image.Quantize.FASTOCTREE))
-        self._frames_seen += 1
+        self.frames_seen += 1
 
     def _picture(self, env: gym.Env) -> Image.Image:
         """All have the size of the first, which is enlarged if it has a pixel for each cell of a grid."""
         image = Image.fromarray(picture_of(env))
-        self._all_black = self._all_black and image.getbbox() is None
+        self.all_black = self.all_black and image.getbbox() is None
         if self._size is None:
             zoom = _ENLARGED_SIDE // max(image.size) if max(image.size) < _TINY_SIDE else 1
             self._size = (zoom * image.width, zoom * image.height)
@@ -139,7 +140,7 @@ class Video:
         if self._encoder is None:
             ffmpeg = import_extra("imageio_ffmpeg", "video", "An MP4 video")
             self._encoder = ffmpeg.write_frames(
-                str(self._partial),
+                str(self._path),
                 frame.shape[1::-1],
                 fps=self._fps,
                 macro_block_size=2,

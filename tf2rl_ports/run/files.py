@@ -1,17 +1,19 @@
 """Writes that a crash cannot tear, and that cost nobody their edits."""
 
 import contextlib
+import errno
 import hashlib
 import itertools
 import mmap
 import os
 import shutil
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tf2rl_ports.errors import BadInput, logger
+from tf2rl_ports.errors import BadInput, RunFailure, logger
 
 PARTIAL = ".partial"
 SIGNATURE = "Written by tf2rl-ports"
@@ -33,6 +35,35 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial_of(path).replace(path)
     finally:
         partial_of(path).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """`replacing`, for a file that a library writes, perhaps in several processes. An empty draft is dropped."""
+    draft = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        with storage_errors_named(path, "What was there is untouched."):
+            yield draft
+            if size_of(draft):
+                append(draft, [], durably=True)
+                draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def storage_errors_named(path: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO):
+            raise
+        raise RunFailure(f"Cannot write to {path}: {error.strerror}. {advice}") from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -62,13 +93,15 @@ def keep_edited(path: Path) -> None:
     logger.info("%s was changed since the run wrote it. That version is kept as %s.", path, copy)
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuses a file that is there and lacks the `SIGNATURE`."""
+def replaceable(name: str | os.PathLike[str]) -> Path:
+    """The path of an output. Refuses one that is taken by anything without the `SIGNATURE`."""
+    path = Path(os.path.expanduser(name))
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(SIGNATURE.encode()) >= 0:
-            return
-    if os.path.isfile(path):
+            return path
+    if os.path.exists(path):
         raise BadInput(f"{path} exists, and this version did not write it. Move it, or choose another name.")
+    return path
 
 
 def sync_folder(path: Path) -> None:

@@ -1,6 +1,5 @@
 """Loads the policy of a run folder, which needs neither the replay nor the environment, and plays it."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +8,10 @@ import gymnasium as gym
 
 from tf2rl_ports.config.trust import Trust
 from tf2rl_ports.errors import BadInput, require_whole
-from tf2rl_ports.policy.evaluation import NO_PATHS, Evaluation
-from tf2rl_ports.policy.video import Video
+from tf2rl_ports.policy.evaluation import Evaluation
+from tf2rl_ports.policy.video import filming
 from tf2rl_ports.run.console import show_notices
-from tf2rl_ports.run.files import require_replaceable
+from tf2rl_ports.run.files import replaceable
 from tf2rl_ports.training.configure import StrPath, objects_of_run
 from tf2rl_ports.training.registry import port_of
 from tf2rl_ports.training.saved import Choice, find_policy
@@ -55,20 +54,19 @@ def evaluate(
     show_notices()
     require_whole(1, episodes=episodes)
     require_whole(0, seed=seed)
-    for output in filter(None, (video, picture)):
-        require_replaceable(Path(output))
-    with Video(Path(video)) if video else contextlib.nullcontext() as film:
+    video, picture = (replaceable(output) if output else None for output in (video, picture))
+    with filming(video) as film:
         saved = find_policy(run, checkpoint)
         flags = {"env": env, "env_kwargs": {} if isinstance(env, gym.Env) else None}
         objects = objects_of_run.get(Path(run).expanduser().resolve(), {})
         config, policy = saved.build(Trust(trust), bindings, agent, flags=flags, objects=objects)
         port = port_of(config)
         if picture and not port.draws_paths:
-            raise BadInput(NO_PATHS)
-        watch = film.add if film else lambda env: None
+            raise BadInput("Only navigation runs have a picture of their paths. For the others, use --video.")
+        watch = film or (lambda env: None)
         with config.in_gin():
-            result = port.evaluate(config.settings, policy, episodes, seed, watch, bool(film))
+            result: Any = port.evaluate(config.settings, policy, episodes, seed, watch, bool(video))
     result.agent_steps = saved.agent_steps
     if picture:
-        result.save_picture(Path(picture))
+        result.save_picture(picture)
     return result

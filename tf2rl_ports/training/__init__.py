@@ -1,1 +1,1 @@
-"""What every port builds on: the agent, the contract, the registry, and how a run is started."""
+"""What every port builds on: the contract, the registry, and how a run is started."""

@@ -1,9 +1,8 @@
 """Builds what a configuration describes, in this process: one attempt at a run, or an agent alone."""
 
 import contextlib
-import errno
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,7 +11,7 @@ from tf2rl_ports.compute.devices import Devices, advise, choose_devices, describ
 from tf2rl_ports.compute.runtime import set_arithmetic
 from tf2rl_ports.config import EnvSettings
 from tf2rl_ports.envs.player import replay_seconds
-from tf2rl_ports.errors import BadInput, Interrupted, RunFailure, logger
+from tf2rl_ports.errors import BadInput, Interrupted, logger
 from tf2rl_ports.parallel.resources import require_memory
 from tf2rl_ports.policy.video import picture_of, require_video
 from tf2rl_ports.rl import weights
@@ -20,6 +19,7 @@ from tf2rl_ports.rl.named_weights import named_layers
 from tf2rl_ports.rl.seeds import derived_seed
 from tf2rl_ports.rl.waiting import announced
 from tf2rl_ports.run.checkpoints import Checkpoint, Checkpoints
+from tf2rl_ports.run.files import storage_errors_named
 from tf2rl_ports.run.folder import RunSummary, claimed, existing_record
 from tf2rl_ports.run.mirror import Mirror
 from tf2rl_ports.run.run import Run
@@ -35,7 +35,7 @@ from tf2rl_ports.training.tf1 import Converted
 from tf2rl_ports.training.trainer import Trainer
 from tf2rl_ports.training.warm_start import WarmStart, with_stored_source
 
-_STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+_STORAGE_ADVICE = "Its checkpoints are untouched: mend that, and the same command continues."
 
 
 def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSummary:
@@ -53,7 +53,7 @@ def train_here(job: Job, port: Port, imported: Converted | None = None) -> RunSu
     checkpoints = Checkpoints(job.out)
     mirror = Mirror(job.out, job.mirror) if job.mirror else None
     with (
-        _storage_errors_named(job),
+        storage_errors_named(job.out, _STORAGE_ADVICE),
         claimed(job.out),
         claimed(job.mirror) if job.mirror else contextlib.nullcontext(),
     ):
@@ -196,16 +196,3 @@ def _nothing_left(job: Job, checkpoint: Checkpoint, record: dict) -> bool:
     steps, at_return = job.config.settings.steps, job.config.settings.stop_at_return
     same_goal = (checkpoint.setting("steps"), checkpoint.setting("stop_at_return")) == (steps, at_return)
     return same_goal or (steps is not None and checkpoint.steps >= steps)
-
-
-@contextlib.contextmanager
-def _storage_errors_named(job: Job) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _STORAGE_ERRORS:
-            raise
-        raise RunFailure(
-            f"Cannot write to {job.out}: {error.strerror}. Its checkpoints are untouched: mend that, and the "
-            "same command continues."
-        ) from error

@@ -75,7 +75,7 @@ class Target:
         written = [
             *self.own,
             *(each for each in _bindings(self.latest) if each.name in free),
-            *([] if origins_config is None else port.read_origins_config(Path(origins_config))),
+            *([] if origins_config is None else port.read_origins_config(Path(origins_config).expanduser())),
             *self.added,
         ]
         names = {each.name: each.name for each in dataclasses.fields(CommonSettings)} | settings_type.flags
@@ -137,8 +137,8 @@ def read_target(target: Any, gin_files: Any = (), bindings: Any = (), trust: boo
         return make(port, name, None, _naming(port), objects={} if port in PORTS else {port: target})
     if not isinstance(target, str | os.PathLike):
         raise BadInput(f"The target is a preset, a gin file, a run folder or a port's class; not {target!r}.")
-    text = os.fspath(target)
-    is_run = ((folder := Path(text).expanduser()) / "run.json").is_file()
+    text = os.path.expanduser(target)
+    is_run = ((folder := Path(text)) / "run.json").is_file()
     # A string means a port or a preset before it means a folder.
     is_word = isinstance(target, str) or not (is_run or folder.is_file())
     if is_word and text.lower() in PORTS:
@@ -194,8 +194,9 @@ def read_bindings(bindings: str | Sequence[str]) -> list[Statement]:
 
 def read_gin_file(name: StrPath) -> list[Statement]:
     """A preset will do, which gives a subclass of its port a place to start."""
-    preset = None if os.path.exists(name) else find_preset(os.fspath(name))
-    return statements.read_file(preset.path if preset else Path(name), PRESET_FOLDER)
+    path = Path(os.path.expanduser(name))
+    preset = None if os.path.exists(path) else find_preset(os.fspath(name))
+    return statements.read_file(preset.path if preset else path, PRESET_FOLDER)
 
 
 def env_flags(env: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:

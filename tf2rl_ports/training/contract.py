@@ -62,7 +62,7 @@ class Port(ABC, Generic[S]):
     takes_roles: ClassVar[bool] = False
     """Whether `--job_name`, `--task` and `--learner` apply."""
     draws_paths: ClassVar[bool] = False
-    """Whether `eval --picture` applies."""
+    """Whether `eval --picture` applies: its evaluations then have `save_picture(path)`."""
 
     @abstractmethod
     def make_env(self, settings: S, *, render: bool = False) -> gym.Env: ...

@@ -1,4 +1,4 @@
-"""Reads the checkpoints of the TF1 originals. What their variables mean is in each port's `tf1.py`."""
+"""Reads the checkpoints of the TF1 originals. What their variables mean is in each port's `read_tf1`."""
 
 import contextlib
 import glob

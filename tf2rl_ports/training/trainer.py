@@ -1,6 +1,5 @@
 """The trainer drives a loop, with evaluations, and says what a checkpoint holds."""
 
-import contextlib
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import gymnasium as gym
@@ -9,9 +8,9 @@ from tf2rl_ports.agents.base import Agent
 from tf2rl_ports.config import CommonSettings
 from tf2rl_ports.errors import logger
 from tf2rl_ports.loops.base import EvaluationSchedule, Loop, Stopped
-from tf2rl_ports.policy.evaluation import Evaluation
+from tf2rl_ports.policy.evaluation import Evaluation, Watch
 from tf2rl_ports.policy.policy import Policy, policy_of
-from tf2rl_ports.policy.video import Video
+from tf2rl_ports.policy.video import filming
 from tf2rl_ports.rl import weights
 from tf2rl_ports.rl.named_weights import Networks
 from tf2rl_ports.rl.seeds import derived_seed
@@ -109,20 +108,20 @@ class Trainer(Generic[S]):
         policy.xla = self.settings.execution == "fast"
         name = run.folder / "videos" / f"step-{steps:09d}.mp4"
 
-        def play(episodes: int, seed: int, video: Video | None = None) -> Evaluation:
+        def play(episodes: int, seed: int, film: Watch | None = None) -> Evaluation:
             def watch(env: gym.Env) -> None:
                 if not run.alive():
                     raise Stopped
                 if trains_on:
                     self.loop.supervise(run)
-                if video:
-                    video.add(env)
+                if film:
+                    film(env)
 
-            return self.port.evaluate(self.settings, policy, episodes, seed, watch, bool(video))
+            return self.port.evaluate(self.settings, policy, episodes, seed, watch, bool(film))
 
         try:
-            with Video(name) if self.settings.eval_video else contextlib.nullcontext() as video:
-                result = play(episodes, derived_seed(self.settings.seed, "evaluation", steps), video)
+            with filming(name if self.settings.eval_video else None) as film:
+                result = play(episodes, derived_seed(self.settings.seed, "evaluation", steps), film)
             result.agent_steps = int(steps)
             decisive = confirmed(run, result, play)
         except Stopped:

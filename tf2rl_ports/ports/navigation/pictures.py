@@ -14,7 +14,7 @@ from tf2rl_ports.ports.navigation.env import NavigationEnv
 from tf2rl_ports.ports.navigation.scenes.graph import CELL_METRES, COLLISION, FORWARD
 from tf2rl_ports.ports.navigation.scenes.scene import Scene
 from tf2rl_ports.ports.navigation.tasks import Walk
-from tf2rl_ports.run.files import SIGNATURE
+from tf2rl_ports.run.files import SIGNATURE, drafted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,13 +61,15 @@ def save_paths(panels: Mapping[str, Sequence[Walk]], path: Path) -> None:
     for index, (title, walks) in enumerate(panels.items(), start=1):
         _draw_panel(figure.add_subplot(rows, columns, index), title, walks)
     figure.supxlabel("arrow: start     star: goal, with its heading     cross: cut off", fontsize=9)
+    options: dict[str, Any] = {"format": path.suffix[1:].lower() or "png", "bbox_inches": "tight"}
+    if options["format"] in ("jpg", "jpeg", "tif", "tiff", "webp"):
+        options["pil_kwargs"] = {"comment": SIGNATURE, "software": SIGNATURE}
+    else:
+        options["metadata"] = {"Creator": SIGNATURE}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        signed: dict[str, Any] = {"metadata": {"Creator": SIGNATURE}}
-        if path.suffix.lower() in (".jpg", ".jpeg", ".tif", ".tiff", ".webp"):
-            signed = {"pil_kwargs": {"comment": SIGNATURE, "software": SIGNATURE}}
-        figure.savefig(path, dpi=100, bbox_inches="tight", **signed)
-    except (OSError, ValueError) as error:
+        with drafted(path) as draft:
+            figure.savefig(draft, dpi=100, **options)
+    except ValueError as error:
         raise BadInput(f"Cannot write the picture {path}: {error}") from error
 
 

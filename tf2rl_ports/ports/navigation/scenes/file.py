@@ -1,15 +1,14 @@
-"""Opens scene files that may come from anyone, and writes new ones without ever leaving half a file."""
+"""Opens scene files that may come from anyone."""
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from tf2rl_ports.errors import BadInput, RunFailure, did_you_mean
+from tf2rl_ports.errors import BadInput, did_you_mean
 
 MAX_STATES = 10_000
 MAX_VIEW_SIDE = 2048
@@ -88,24 +87,6 @@ def require_own_features(path: Path) -> None:
         link = file.get("resnet_feature", getlink=True)
         if isinstance(link, h5py.HardLink) and "extractor" not in file["resnet_feature"].attrs:
             raise BadInput(f"{path} has features from elsewhere. Give --out, or replace them with --force.")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`. What is written there takes the place of `path` once it is whole."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
-    except OSError as error:
-        raise BadInput(f"{path} cannot be written: {error.strerror}.") from error
-    try:
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise RunFailure(f"Writing {path} failed: {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | str, ...]) -> bool:

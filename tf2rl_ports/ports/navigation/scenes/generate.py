@@ -12,7 +12,7 @@ import numpy as np
 
 from tf2rl_ports.config.text_files import read_text
 from tf2rl_ports.errors import BadInput
-from tf2rl_ports.ports.navigation.scenes.file import MAX_STATES, replacing
+from tf2rl_ports.ports.navigation.scenes.file import MAX_STATES
 from tf2rl_ports.ports.navigation.scenes.graph import (
     ACTIONS,
     CELL_METRES,
@@ -23,6 +23,7 @@ from tf2rl_ports.ports.navigation.scenes.graph import (
 )
 from tf2rl_ports.ports.navigation.scenes.ray_caster import VIEW_HEIGHT, VIEW_WIDTH, RayCaster
 from tf2rl_ports.ports.navigation.scenes.scene import FEATURES
+from tf2rl_ports.run.files import drafted
 
 MAX_SIDE = 30
 
@@ -102,7 +103,7 @@ def states_of(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def write_scene(
     path: Path, cells: np.ndarray, headings: np.ndarray, graph: np.ndarray, camera: RayCaster
 ) -> None:
-    with replacing(path) as draft, h5py.File(draft, "w") as file:
+    with drafted(path) as draft, h5py.File(draft, "w") as file:
         file["location"] = cells * CELL_METRES
         file["rotation"] = headings * 90
         file["graph"] = graph

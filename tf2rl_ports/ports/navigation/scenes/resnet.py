@@ -11,6 +11,7 @@ import numpy as np
 from tf2rl_ports.errors import BadInput
 from tf2rl_ports.policy.video import as_rgb
 from tf2rl_ports.ports.navigation.scenes import file as scene_file
+from tf2rl_ports.run.files import drafted
 
 _INPUT_SIZE = (224, 224)
 _BATCH_SIZE = 16
@@ -26,7 +27,7 @@ def write_resnet_features(path: Path, out: Path, weights: Path | None) -> None:
         features = np.concatenate([resnet_features(model, batch) for batch in batches])
     if not np.isfinite(features).all():
         raise BadInput(f"The weights in {weights} give NaN or infinite features. Nothing was written.")
-    with scene_file.replacing(out) as draft:
+    with drafted(out) as draft:
         shutil.copyfile(path, draft)
         with h5py.File(draft, "r+") as file:
             if scene_file.has_dataset(file, "resnet_feature"):
