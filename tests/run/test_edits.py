@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import shutil
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import tf2rl_ports
 from tests.all_ports.tiny import tiny
 from tests.support import ROOT, bindings_for, record, rows
+from tf2rl_ports.policy.video import filming
+from tf2rl_ports.ports.navigation.scenes.generate import Room, make_scene
 from tf2rl_ports.run.files import drafted, replaceable
 from tf2rl_ports.run.history import best_policies, kept_policies
 from tf2rl_ports.run.logs import Logs
@@ -185,3 +188,33 @@ def test_a_draft_replaces_a_file_only_once_it_is_on_the_disk(tmp_path, monkeypat
     with pytest.raises(tf2rl_ports.RunFailure, match="No space left"), drafted(path) as draft:
         draft.write_bytes(b"Still in the cache")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"The only copy"]
+
+
+def write_scene(path):
+    make_scene(path, Room(2, 2, 0))
+
+
+def write_report(path):
+    tf2rl_ports.Report(ROOT / "tests/all_ports/format_1/dqn").write(path)
+
+
+def write_video(path):
+    with filming(path) as film, tf2rl_ports.make_env("Pong") as env:
+        env.reset(seed=0)
+        film(env)
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [(write_scene, "a.h5"), (write_report, "a.md"), (write_video, "a.gif"), (write_video, "a.mp4")],
+)
+def test_a_full_disk_is_named_and_leaves_the_earlier_output(write, name, tmp_path):
+    write(tmp_path / name)
+    before, limits = (tmp_path / name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(tf2rl_ports.RunFailure, match=r"File too large|full disk"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+        try:
+            write(tmp_path / name)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [before]

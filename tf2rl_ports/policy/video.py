@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from tf2rl_ports.errors import BadInput, import_extra, logger, missing_extra
-from tf2rl_ports.run.files import SIGNATURE, drafted
+from tf2rl_ports.errors import BadInput, RunFailure, import_extra, logger, missing_extra
+from tf2rl_ports.run.files import SIGNATURE, drafted, has_signature
 from tf2rl_ports.user_code import users_error
 
 _GIF_MAX_FRAMES = 3000
@@ -88,7 +88,7 @@ def filming(path: Path | None) -> Iterator[Callable[[gym.Env], None] | None]:
     require_video(path.suffix)
     with drafted(path) as draft, contextlib.closing(_Video(draft)) as video:
         yield video.add
-        video.save_gif()
+        video.finish()
     if video.frames_seen and video.all_black:
         logger.warning("Every frame that the environment drew for %s is black.", path)
 
@@ -103,12 +103,16 @@ class _Video:
         self.frames_seen, self._fps = 0, 30.0
         self._size: tuple[int, int] | None = None
 
-    def save_gif(self) -> None:
+    def finish(self) -> None:
+        self.close()
         if self._images:
             first, *rest = self._images
             milliseconds = 1000 * self._gif_stride / self._fps
             options: dict[str, Any] = {"duration": milliseconds, "loop": 0, "comment": SIGNATURE}
             first.save(self._path, save_all=True, append_images=rest, **options)
+        # A failure of ffmpeg's is not passed on. But it writes the signature last.
+        if self.frames_seen and not has_signature(self._path):
+            raise RunFailure("ffmpeg could not finish the video, as on a full disk.")
 
     def close(self) -> None:
         if self._encoder:
@@ -148,4 +152,5 @@ class _Video:
                 output_params=["-metadata", f"comment={SIGNATURE}"],
             )
             self._encoder.send(None)
-        self._encoder.send(np.ascontiguousarray(frame))
+        with contextlib.suppress(OSError, StopIteration):  # `finish` tells of it.
+            self._encoder.send(np.ascontiguousarray(frame))

@@ -14,6 +14,7 @@ from tf2rl_ports.report import figures, stats, tables
 from tf2rl_ports.report.comparison import Comparison, compare, contrasts
 from tf2rl_ports.report.groups import Labels, group_runs
 from tf2rl_ports.report.runs import read_games
+from tf2rl_ports.run.files import drafted
 from tf2rl_ports.run.folder import Paths, find_runs
 
 MOST_NAMES_IN_TITLE = 3
@@ -106,12 +107,9 @@ class Report:
         for path in list(filter(_is_users_own, forms)):
             logger.warning("%s is left alone, since no report wrote it.", path)
             del forms[path]
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            for path, content in forms.items():
-                path.write_bytes(content)
-        except OSError as error:
-            raise BadInput(f"Cannot write {error.filename or out}: {error.strerror}.") from error
+        for path, content in forms.items():
+            with drafted(path.resolve()) as draft:
+                draft.write_bytes(content)
         return list(forms)
 
     def _form(self, suffix: str) -> bytes:

@@ -93,13 +93,15 @@ def keep_edited(path: Path) -> None:
     logger.info("%s was changed since the run wrote it. That version is kept as %s.", path, copy)
 
 
-def replaceable(name: str | os.PathLike[str]) -> Path:
-    """The path of an output. Refuses one that is taken by anything without the `SIGNATURE`."""
-    path = Path(os.path.expanduser(name))
+def has_signature(path: Path) -> bool:
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
-        if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(SIGNATURE.encode()) >= 0:
-            return path
-    if os.path.exists(path):
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(SIGNATURE.encode()) >= 0
+    return False
+
+
+def replaceable(name: str | os.PathLike[str]) -> Path:
+    """The path of an output, unless something that we did not write is there."""
+    if os.path.exists(path := Path(os.path.expanduser(name))) and not has_signature(path):
         raise BadInput(f"{path} exists, and this version did not write it. Move it, or choose another name.")
     return path
 

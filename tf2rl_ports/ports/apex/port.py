@@ -7,7 +7,6 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +14,6 @@ import keras
 import numpy as np
 
 from tf2rl_ports.agents.apex import ApeX
-from tf2rl_ports.config.statements import Binding
 from tf2rl_ports.envs.spaces import Spaces
 from tf2rl_ports.errors import logger
 from tf2rl_ports.parallel.resources import require_memory
@@ -47,6 +45,7 @@ _FRAME_GROWTH = 2
 
 class ApexPort(GymPort[ApexSettings]):
     settings_type, agent_type, takes_roles = ApexSettings, ApeX, True
+    read_origins_config = staticmethod(read_origins_config)
     _endpoint: roles.Endpoint | None = None
 
     def network(self, settings: ApexSettings, spaces: Spaces) -> keras.Model:
@@ -137,9 +136,6 @@ class ApexPort(GymPort[ApexSettings]):
             logger.info("The cluster's size sets apex.num_actors to %d.", role.num_actors)
             job = dataclasses.replace(job, config=job.config.with_settings(num_actors=role.num_actors))
         return train_here(job)
-
-    def read_origins_config(self, path: Path) -> list[Binding]:
-        return read_origins_config(path)
 
 
 def _policys_env(settings: ApexSettings, index: int, num_actions: int, render: bool) -> gym.Env:

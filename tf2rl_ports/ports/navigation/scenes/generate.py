@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import json
 import re
 from pathlib import Path
@@ -103,7 +104,8 @@ def states_of(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def write_scene(
     path: Path, cells: np.ndarray, headings: np.ndarray, graph: np.ndarray, camera: RayCaster
 ) -> None:
-    with drafted(path) as draft, h5py.File(draft, "w") as file:
+    # In memory first, since HDF5 can crash on a full disk.
+    with h5py.File(contents := io.BytesIO(), "w") as file:
         file["location"] = cells * CELL_METRES
         file["rotation"] = headings * 90
         file["graph"] = graph
@@ -119,6 +121,8 @@ def write_scene(
             thumbnails.append(thumbnail(view))
         file["resnet_feature"] = random_features(np.array(thumbnails))[:, None]
         file["resnet_feature"].attrs["extractor"] = "random Fourier features"
+    with drafted(path) as draft:
+        draft.write_bytes(contents.getbuffer())
 
 
 def scene_from_layout(layout: Path, scene: Path) -> None:
