@@ -37,10 +37,9 @@ def choice(options: Options, default: str | None) -> Any:
     return field(default=part, metadata={"options": options})
 
 
-def choices(options: Options, default: tuple[str, ...] = ()) -> Any:
+def choices(options: Options) -> Any:
     """Declares a setting that holds a list of parts."""
-    parts = tuple(default_part(options, name) for name in default)
-    return field(default=parts, metadata={"options": options})
+    return field(default=(), metadata={"options": options})
 
 
 def default_part(options: Options, name: str, scope: str = "") -> Part:

@@ -50,11 +50,11 @@ class Mirror:
     def folder(self) -> Path:
         return self._mirrored.folder
 
-    def fetch(self) -> bool:
-        """Before training: takes from the mirror whatever it has that is better. Whether the run folder changed."""
+    def fetch(self) -> None:
+        """Before training: takes from the mirror whatever it has that is better."""
         local, mirrored = self._local, self._mirrored
         with announced(f"Fetching from the mirror, {self.folder}"):
-            repaired = _repair_replay(local, mirrored)
+            _repair_replay(local, mirrored)
             with contextlib.suppress(OSError):
                 _repair_replay(mirrored, local)
             here, there = local.head(), mirrored.head()
@@ -62,10 +62,9 @@ class Mirror:
                 _repair_logs(local, here, mirrored, there)
             elif there and (not here or (there.steps, there.has_pieces) >= (here.steps, here.has_pieces)):
                 self._fetch_run(here, there)
-                return True
+                return
             if here and (objection := mirrored.objection_to(here)):
                 self._leave_alone(objection)
-        return repaired
 
     def update_if_due(self) -> None:
         """For a run that saves every second. The last update of an attempt does not wait."""
@@ -168,13 +167,12 @@ def _copy_all(source: Copy, target: Copy) -> None:
         transfer(source, target, checkpoint)
 
 
-def _repair_replay(damaged: Copy, other: Copy) -> bool:
+def _repair_replay(damaged: Copy, other: Copy) -> None:
     """Gives one copy the pieces that its own checkpoints name, and that only the other still has."""
     pieces = [one for one in damaged.named_pieces() if not damaged.has_piece(one) and other.has_piece(one)]
     if pieces:
         logger.info("Repairing the replay in %s from %s.", damaged.folder, other.folder)
         copy_pieces(other, damaged, pieces)
-    return bool(pieces)
 
 
 def _repair_logs(local: Copy, here: Checkpoint, mirrored: Copy, there: Checkpoint) -> None:

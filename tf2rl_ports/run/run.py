@@ -221,8 +221,6 @@ class Run:
         self.agent_steps = agent_steps
         self.save()
         self._write_record("imported")
-        if self._mirror:
-            self._mirror.update()
 
     @contextlib.contextmanager
     def live(self, label: str, total_steps: int | None) -> Iterator[None]:
