@@ -190,6 +190,13 @@ def test_a_draft_replaces_a_file_only_once_it_is_on_the_disk(tmp_path, monkeypat
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"The only copy"]
 
 
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    (path := tmp_path / "report.md").touch(0o600)
+    with drafted(path) as draft:
+        draft.write_bytes(b"New")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"New", 0o600)
+
+
 def write_scene(path):
     make_scene(path, Room(2, 2, 0))
 

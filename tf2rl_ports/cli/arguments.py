@@ -1,7 +1,6 @@
 """The kinds of argument, and those that several commands share."""
 
 import argparse
-import os
 import re
 from collections.abc import Callable, Sequence
 from operator import methodcaller
@@ -33,7 +32,7 @@ def text(names: str, metavar: str, help: str, **options: Any) -> Argument:
 
 def path(name: str, metavar: str, help: str) -> Argument:
     """A shell leaves the tilde of `--out=~/room.h5` as it is."""
-    return text(name, metavar, help, type=lambda word: Path(os.path.expanduser(word)))
+    return text(name, metavar, help, type=lambda word: Path(word).expanduser())
 
 
 def number(name: str, help: str, default: int | None = None) -> Argument:

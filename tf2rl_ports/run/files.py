@@ -51,6 +51,8 @@ def drafted(path: Path) -> Iterator[Path]:
             yield draft
             if size_of(draft):
                 append(draft, [], durably=True)
+                with contextlib.suppress(OSError):  # The file may be new, or its drive have no permissions.
+                    shutil.copymode(path, draft)
                 draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
