@@ -89,3 +89,16 @@ def test_the_seed_decides_the_episodes():
 def test_a_picture_in_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(BadInput, match="Cannot write the picture"):
         evaluated(along_the_shortest_path, 1).save_picture(tmp_path / "paths.txt")
+
+
+def test_a_picture_that_cannot_be_written_says_so_once(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(BadInput, match="Cannot write") as refusal:
+        evaluated(along_the_shortest_path, 1).save_picture(tmp_path / "file" / "paths.png")
+    assert str(refusal.value).count("Cannot write") == 1
+
+
+def test_a_picture_is_written_through_a_link(tmp_path):
+    (tmp_path / "paths.png").symlink_to(tmp_path / "figure.png")
+    evaluated(along_the_shortest_path, 1).save_picture(tmp_path / "paths.png")
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")

@@ -108,7 +108,7 @@ class Report:
             logger.warning("%s is left alone, since no report wrote it.", path)
             del forms[path]
         for path, content in forms.items():
-            with drafted(path.resolve()) as draft:
+            with drafted(path.resolve()) as draft:  # A link stays a link.
                 draft.write_bytes(content)
         return list(forms)
 

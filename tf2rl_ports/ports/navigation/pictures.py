@@ -66,11 +66,11 @@ def save_paths(panels: Mapping[str, Sequence[Walk]], path: Path) -> None:
         options["pil_kwargs"] = {"comment": SIGNATURE, "software": SIGNATURE}
     else:
         options["metadata"] = {"Creator": SIGNATURE}
-    try:
-        with drafted(path) as draft:
+    with drafted(path.resolve()) as draft:  # A link stays a link.
+        try:
             figure.savefig(draft, dpi=100, **options)
-    except ValueError as error:
-        raise BadInput(f"Cannot write the picture {path}: {error}") from error
+        except ValueError as error:
+            raise BadInput(f"Cannot write the picture {path}: {error}") from error
 
 
 def _draw_panel(axes: "Axes", title: str, walks: Sequence[Walk]) -> None:
